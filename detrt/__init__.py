@@ -1,0 +1,32 @@
+"""Faster R-CNN and DETR, from a PyTorch checkpoint to live detection on TensorRT."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from detrt.detections import Detections
+    from detrt.errors import DetrtError
+    from detrt.workflows.build import build_engine
+    from detrt.workflows.detector import Detector
+    from detrt.workflows.export import export_onnx
+
+__version__ = "0.1.0"
+__all__ = ["Detections", "Detector", "DetrtError", "build_engine", "export_onnx"]
+
+# ONNX Runtime reports usage to its maker unless this is set before it loads.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+_HOMES = {
+    "Detections": "detrt.detections",
+    "Detector": "detrt.workflows.detector",
+    "DetrtError": "detrt.errors",
+    "build_engine": "detrt.workflows.build",
+    "export_onnx": "detrt.workflows.export",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'detrt' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,61 @@
+"""How a frame is scaled onto a model's fixed canvas. Every size is (width, height) in pixels."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from detrt.errors import DetrtError
+
+Size = tuple[int, int]
+
+STRIDE = 32
+MAX_CANVAS_SIDE = 4096
+
+
+def round_canvas(size: Size) -> Size:
+    width, height = size
+    if not 0 < min(size) <= max(size) <= MAX_CANVAS_SIDE:
+        raise DetrtError(
+            f"A canvas of {width}x{height} is out of range. Keep each side between 1 and {MAX_CANVAS_SIDE}."
+        )
+    return -(-width // STRIDE) * STRIDE, -(-height // STRIDE) * STRIDE
+
+
+@dataclass(frozen=True)
+class ResizeRule:
+    """The resize that a model was trained with. The two libraries round and filter differently."""
+
+    style: Literal["torchvision", "detr"]
+    short_side: int = 800
+    long_side: int = 1333
+
+    @property
+    def antialias(self) -> bool:
+        return self.style == "detr"
+
+    def with_short_side(self, short_side: int) -> "ResizeRule":
+        """The same rule at another resolution; the limit on the long side keeps its proportion."""
+        return ResizeRule(self.style, short_side, round(self.long_side * short_side / self.short_side))
+
+    def scaled(self, frame: Size) -> Size:
+        """The size that the model's own library would give this frame, to the pixel."""
+        short, long = sorted(frame)
+        if self.style == "torchvision":
+            scale = min(self.short_side / short, self.long_side / long)
+            short, long = int(short * scale), int(long * scale)
+        else:
+            too_long = long / short * self.short_side > self.long_side
+            target = self.long_side * short / long if too_long else self.short_side
+            if round(target) != short:
+                short, long = round(target), int(target * long / short)
+        short = max(short, 1)
+        return (long, short) if frame[0] >= frame[1] else (short, long)
+
+    def fitted(self, frame: Size, canvas: Size) -> Size:
+        """The scaled size, shrunk further only if the canvas cannot hold it."""
+        width, height = self.scaled(frame)
+        shrink = min(canvas[0] / width, canvas[1] / height, 1.0)
+        return max(round(width * shrink), 1), max(round(height * shrink), 1)
+
+    def canvas_for(self, frame: Size | None = None) -> Size:
+        """The smallest canvas for `frame`; by default, one that holds every landscape frame."""
+        return round_canvas(self.scaled(frame) if frame else (self.long_side, self.short_side))

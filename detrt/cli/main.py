@@ -1,0 +1,55 @@
+"""The detrt command: its verbs, its messages and its exit status."""
+
+import logging
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from detrt import __version__
+from detrt.cli.build import build
+from detrt.cli.export import export
+from detrt.cli.run import run
+from detrt.errors import DetrtError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for verb in (export, build, run):
+    app.command()(verb)
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return ("warning: " if record.levelno == logging.WARNING else "") + record.getMessage()
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"detrt {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show details and tracebacks.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Faster R-CNN and DETR, from a PyTorch checkpoint to live detection on TensorRT."""
+    logging.getLogger("detrt").setLevel(logging.DEBUG if verbose else logging.INFO)
+
+
+def main() -> None:
+    log, handler = logging.getLogger("detrt"), logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    log.handlers, log.propagate = [handler], False
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # we report its failures ourselves
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # finish the outputs, as on Ctrl-C
+    try:
+        app(prog_name="detrt")
+    except (DetrtError, OSError) as error:
+        if log.isEnabledFor(logging.DEBUG):
+            raise
+        sys.exit(f"error: {error}")

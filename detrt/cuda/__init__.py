@@ -1,0 +1,1 @@
+"""The CUDA driver interface, the kernels and their launchers."""

@@ -1,0 +1,115 @@
+"""The little that detrt needs of the CUDA driver. Addresses and streams are plain integers."""
+
+import ctypes
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from detrt.errors import DetrtError
+
+Bytes = NDArray[np.uint8]
+
+
+class CudaError(DetrtError):
+    """A driver call failed."""
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    capability: int  # 87 for sm_87
+    integrated: bool  # shares the host's memory, as on a Jetson
+
+
+def bytes_at(address: int, size: int) -> Bytes:
+    return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
+
+
+class Driver(ABC):
+    """Works in the first GPU's primary context, which TensorRT uses too. Calls go inside `current()`."""
+
+    device: Device
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Lends the context to this thread."""
+        self._push()
+        try:
+            yield
+        finally:
+            self._pop()
+
+    @abstractmethod
+    def _push(self) -> None: ...
+
+    @abstractmethod
+    def _pop(self) -> None: ...
+
+    @abstractmethod
+    def free_memory(self) -> int: ...
+
+    @abstractmethod
+    def allocate(self, size: int) -> int: ...
+
+    @abstractmethod
+    def free(self, address: int) -> None: ...
+
+    @abstractmethod
+    def allocate_pinned(self, size: int) -> Bytes: ...
+
+    @abstractmethod
+    def mapped_address(self, pinned: Bytes) -> int:
+        """Where kernels can read `pinned` in place."""
+
+    @abstractmethod
+    def free_pinned(self, pinned: Bytes) -> None: ...
+
+    @abstractmethod
+    def upload(self, address: int, pinned: Bytes, stream: int) -> None: ...
+
+    @abstractmethod
+    def download(self, pinned: Bytes, address: int, stream: int) -> None: ...
+
+    @abstractmethod
+    def create_stream(self) -> int: ...
+
+    @abstractmethod
+    def synchronize(self, stream: int) -> None: ...
+
+    @abstractmethod
+    def destroy_stream(self, stream: int) -> None: ...
+
+    @abstractmethod
+    def create_event(self) -> Any: ...
+
+    @abstractmethod
+    def record(self, event: Any, stream: int) -> None: ...
+
+    @abstractmethod
+    def wait(self, event: Any) -> None: ...
+
+    @abstractmethod
+    def destroy_event(self, event: Any) -> None: ...
+
+    @abstractmethod
+    def load_kernels(self, source: str, names: list[str]) -> dict[str, Any]:
+        """Compiles CUDA C for this device, and loads it for the life of the process."""
+
+    @abstractmethod
+    def launch(self, kernel: Any, grid: tuple[int, int], threads: int, args: ctypes.Structure, stream: int) -> None:
+        """Every kernel takes one structure. `stream` may be TensorRT's."""
+
+    def capture(self, stream: int, work: Callable[[], None]) -> "Graph | None":
+        """Records what `work` enqueues without running it. None if this binding or this work cannot be."""
+        return None
+
+
+@dataclass(frozen=True)
+class Graph:
+    launch: Callable[[], object]
+    destroy: Callable[[], object]

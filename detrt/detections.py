@@ -1,0 +1,65 @@
+"""The objects found in one frame."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from detrt.canvas import Size
+
+Image = NDArray[np.uint8]  # [H, W, 3], BGR
+
+
+def size_of(image: Image) -> Size:
+    return image.shape[1], image.shape[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """Best first. The attribute names are those of the supervision library."""
+
+    xyxy: NDArray[np.float32]  # [N, 4], in the frame's pixels
+    confidence: NDArray[np.float32]  # [N]
+    class_id: NDArray[np.int32]  # [N]
+    class_names: Sequence[str] = field(default=(), repr=False)  # the model's labels, indexed by class id
+
+    def __len__(self) -> int:
+        return len(self.confidence)
+
+    def __getitem__(self, index: Any) -> "Detections":
+        """A subset, by slice, boolean mask, indices or one index."""
+        rows = np.atleast_1d(np.arange(len(self))[index])
+        return Detections(self.xyxy[rows], self.confidence[rows], self.class_id[rows], self.class_names)
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.class_names[index] for index in self.class_id.tolist()]
+
+    def rescaled(self, source: Size, target: Size) -> "Detections":
+        """Moves the boxes from an image of one size to the same image at another, and clips them to it."""
+        limit = np.array(target * 2, np.float32)
+        return replace(self, xyxy=(self.xyxy * (limit / np.array(source * 2, np.float32))).clip(0, limit))
+
+    def to_records(self) -> list[dict[str, Any]]:
+        """One JSON-ready dictionary per detection."""
+        rows = zip(self.xyxy.tolist(), self.confidence.tolist(), self.class_id.tolist(), strict=True)
+        return [
+            {
+                "xyxy": [round(value, 2) for value in box],
+                "confidence": round(confidence, 5),
+                "class_id": class_id,
+                "label": self.class_names[class_id],
+            }
+            for box, confidence, class_id in rows
+        ]
+
+    @classmethod
+    def from_records(cls, records: Sequence[dict[str, Any]], class_names: Sequence[str]) -> "Detections":
+        return cls(
+            np.array([record["xyxy"] for record in records], np.float32).reshape(-1, 4),
+            np.array([record["confidence"] for record in records], np.float32),
+            np.array([record["class_id"] for record in records], np.int32),
+            class_names,
+        )

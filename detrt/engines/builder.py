@@ -1,0 +1,135 @@
+"""Builds a plan in this process. `child.py` calls it in a process of its own."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from detrt.cuda.driver import Driver
+from detrt.cuda.launchers import kernels_for
+from detrt.cuda.machine import open_driver
+from detrt.engines import half, lowering, plugins
+from detrt.engines.graph import load_model
+from detrt.engines.library import Library, load_library
+from detrt.errors import DetrtError
+from detrt.files import atomic, cache_dir
+
+Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Job:
+    model: str
+    plan: str
+    library: str
+    precision: str
+    plugins: bool
+    target: int | None  # a compute capability, to build with no GPU
+
+
+def prepare(model: onnx.ModelProto, library: Library, precision: str, use_plugins: bool) -> onnx.ModelProto:
+    """The graph that TensorRT is given. `model` is used up."""
+    if precision == "fp16":
+        half.mark_trunk(model)
+        if library.strongly_typed:
+            half.convert_trunk(model)
+    if not use_plugins:
+        return lowering.to_standard_operators(model)
+    lowering.to_plugins(model)
+    return model
+
+
+def pin_outside_trunk(trt: Any, network: Any) -> None:
+    """Under the FP16 builder flag any layer may become FP16, so all but the trunk are held to FP32."""
+    kinds = trt.LayerType
+    carriers = kinds.CONSTANT, kinds.SHUFFLE  # what the parser adds to bring weights to a layer
+    unpinnable = kinds.CAST, kinds.RECURRENCE, kinds.ITERATOR, kinds.LOOP_OUTPUT, kinds.TRIP_LIMIT
+    exact: set[str] = set()  # tensors that an FP32 layer reads
+    for index in reversed(range(network.num_layers)):
+        layer = network.get_layer(index)
+        outputs = [layer.get_output(slot) for slot in range(layer.num_outputs)]
+        inputs = [tensor for slot in range(layer.num_inputs) if (tensor := layer.get_input(slot)) is not None]
+        if half.TRUNK_MARK in layer.name:
+            if layer.type == kinds.PLUGIN_V3:
+                exact.add(inputs[0].name)  # RoIAlign's boxes
+            continue
+        if layer.type in carriers and not any(t.name in exact or t.is_network_output for t in outputs):
+            continue
+        exact.update(tensor.name for tensor in inputs)
+        if layer.type not in unpinnable and outputs[0].dtype == trt.float32:
+            layer.precision = trt.float32
+            for slot, tensor in enumerate(outputs):
+                if tensor.dtype == trt.float32:
+                    layer.set_output_type(slot, trt.float32)
+
+
+def _monitor(trt: Any, progress: Progress) -> Any:
+    class Monitor(trt.IProgressMonitor):
+        def __init__(self) -> None:
+            trt.IProgressMonitor.__init__(self)
+            self.steps: dict[str, int] = {}
+
+        def phase_start(self, phase: str, parent: str | None, steps: int) -> None:
+            self.steps[phase] = steps
+
+        def step_complete(self, phase: str, step: int) -> bool:
+            # TensorRT may report from several threads.
+            outer = list(self.steps)[-2:-1]
+            progress(" > ".join([*outer, f"{phase} {step + 1}/{self.steps.get(phase, '?')}"]))
+            return True
+
+        def phase_finish(self, phase: str) -> None:
+            self.steps.pop(phase, None)
+
+    return Monitor()
+
+
+def _attach_timing_cache(config: Any, library: Library, driver: Driver) -> tuple[Any, Path]:
+    key = hashlib.sha256(f"{library} {driver.device}".encode()).hexdigest()[:16]
+    path = cache_dir() / f"timing-{key}.cache"
+    timings = config.create_timing_cache(path.read_bytes() if path.exists() else b"")
+    if timings is None or not config.set_timing_cache(timings, False):  # damaged: start afresh
+        timings = config.create_timing_cache(b"")
+        config.set_timing_cache(timings, False)
+    return timings, path
+
+
+def build_plan(job: Job, progress: Progress) -> None:
+    library = load_library(job.library)
+    trt = library.api
+    driver = None if job.target else open_driver()
+    graph = prepare(load_model(Path(job.model))[0], library, job.precision, job.plugins).SerializeToString()
+
+    with driver.current() if driver else nullcontext():
+        if driver and job.plugins:
+            plugins.register(trt, kernels_for(driver))
+        builder = trt.Builder(library.logger)
+        network = library.create_network(builder)
+        parser = trt.OnnxParser(network, library.logger)  # owns the weights until the build ends
+        if not parser.parse(graph):
+            reasons = "; ".join(str(parser.get_error(index)) for index in range(parser.num_errors))
+            raise DetrtError(f"{library} cannot parse {job.model}: {reasons}")
+        if job.precision == "fp16" and not library.strongly_typed:
+            pin_outside_trunk(trt, network)
+
+        config = builder.create_builder_config()
+        library.configure(config, job.precision, job.target)
+        config.progress_monitor = monitor = _monitor(trt, progress)  # noqa: F841 (it must outlive the build)
+        timings = None
+        if driver:
+            # Half is left for the weights and activations; on a Jetson, for the system too.
+            config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, driver.free_memory() // 2 >> 20 << 20)
+            if library.times_kernels:
+                timings, timings_path = _attach_timing_cache(config, library, driver)
+
+        plan = builder.build_serialized_network(network, config)
+        if plan is None:
+            raise DetrtError(f"{library} cannot build {job.model}: {library.recent_errors()}")
+        Path(job.plan).write_bytes(plan)
+        if timings is not None:
+            with atomic(timings_path) as draft:
+                draft.write_bytes(timings.serialize())

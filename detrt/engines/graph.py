@@ -1,0 +1,45 @@
+"""Reading an exported model, and small helpers for rewriting its graph."""
+
+from pathlib import Path
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from detrt.errors import DetrtError
+from detrt.files import require_file
+from detrt.manifest import Manifest
+from detrt.operators import DOMAIN
+
+TensorType = tuple[int, list[int]]  # element type, shape
+
+
+def load_model(path: Path) -> tuple[onnx.ModelProto, Manifest]:
+    require_file(path)
+    try:
+        model = onnx.load_model_from_string(path.read_bytes())
+    except DecodeError as error:
+        raise DetrtError(f"{path} is truncated or is not an ONNX file. Copy or export it again.") from error
+    return model, Manifest.from_metadata({entry.key: entry.value for entry in model.metadata_props}, path)
+
+
+def tensor_types(graph: onnx.GraphProto) -> dict[str, TensorType]:
+    types = {tensor.name: (tensor.data_type, list(tensor.dims)) for tensor in graph.initializer}
+    for value in (*graph.input, *graph.value_info, *graph.output):
+        tensor = value.type.tensor_type
+        types[value.name] = tensor.elem_type, [dim.dim_value for dim in tensor.shape.dim]
+    return types
+
+
+def attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    return {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+
+def detection_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    return [node for node in model.graph.node if node.domain == DOMAIN]
+
+
+def replace_all(field: Any, items: list[Any]) -> None:
+    """Replaces the contents of a repeated protobuf field."""
+    del field[:]
+    field.extend(items)

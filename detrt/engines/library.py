@@ -1,0 +1,124 @@
+"""Loads TensorRT or TensorRT-RTX. Every difference between them and their versions is in this module."""
+
+import logging
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from detrt.cuda.machine import install_advice
+from detrt.errors import DetrtError, GpuUnavailableError, install_command
+
+log = logging.getLogger(__name__)
+
+STANDARD, RTX = "tensorrt", "tensorrt_rtx"
+TITLES = {STANDARD: "TensorRT", RTX: "TensorRT-RTX"}
+_JETSON_TARGETS = {53, 62, 72, 87, 110}
+
+
+@dataclass(frozen=True)
+class Library:
+    name: str  # STANDARD or RTX
+    api: Any
+    logger: Any  # TensorRT takes one per process
+
+    def __str__(self) -> str:
+        return f"{TITLES[self.name]} {self.version}"
+
+    @property
+    def version(self) -> str:
+        return str(self.api.__version__)
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        return tuple(map(int, self.version.split(".")[:2]))
+
+    @property
+    def has_plugins(self) -> bool:
+        return self.name == STANDARD
+
+    @property
+    def times_kernels(self) -> bool:
+        """TensorRT-RTX compiles its kernels on first load instead, and has no use for a timing cache."""
+        return self.name == STANDARD
+
+    @property
+    def strongly_typed(self) -> bool:
+        """Whether precision is read from the graph. Before 10.12 it is asked for with builder flags."""
+        return self.name == RTX or self.release >= (10, 12)
+
+    def create_network(self, builder: Any) -> Any:
+        flag = self.api.NetworkDefinitionCreationFlag.STRONGLY_TYPED
+        return builder.create_network(1 << int(flag) if self.strongly_typed else 0)
+
+    def configure(self, config: Any, precision: str, target: int | None) -> None:
+        flags = self.api.BuilderFlag
+        config.clear_flag(flags.TF32)  # on by default, and too coarse for what we keep in FP32
+        if precision == "fp16" and not self.strongly_typed:
+            config.set_flag(flags.FP16)
+            config.set_flag(flags.OBEY_PRECISION_CONSTRAINTS)
+        if self.name == RTX:
+            config.set_flag(flags.REQUIRE_USER_ALLOCATION)  # or the engine cannot be captured
+            config.num_compute_capabilities = 1
+            capability = getattr(self.api.ComputeCapability, f"SM{target}" if target else "CURRENT")
+            config.set_compute_capability(capability, 0)
+
+    def can_capture(self, context: Any, stream: int) -> bool:
+        """Standard TensorRT cannot be asked; there, a capture that fails is the answer."""
+        return self.name == STANDARD or bool(context.is_stream_capturable(stream))
+
+    def recent_errors(self) -> str:
+        errors, self.logger.errors = self.logger.errors, []
+        return "; ".join(errors[-3:]) or "it gave no reason"
+
+
+def _logger(api: Any) -> Any:
+    class Logger(api.ILogger):
+        def __init__(self) -> None:
+            api.ILogger.__init__(self)
+            self.errors: list[str] = []
+
+        def log(self, severity: Any, message: str) -> None:
+            log.debug("%s", message)
+            if int(severity) <= int(api.ILogger.Severity.ERROR):
+                self.errors.append(message)
+
+    return Logger()
+
+
+@cache
+def _load(name: str) -> Library:
+    try:
+        api = import_module(name)
+        library = Library(name, api, _logger(api))
+    except Exception as error:  # a broken install fails in the loader, in many ways
+        cure = install_advice() if name == STANDARD else f"Run {install_command('rtx')}."
+        state = f"is installed but does not load ({error})" if find_spec(name) else "is not installed"
+        raise GpuUnavailableError(f"{TITLES[name]} {state}. {cure}") from error
+    if name == STANDARD and not (10, 3) <= library.release < (12, 0):
+        raise GpuUnavailableError(f"{library} is not supported: detrt needs 10.3 to 11.x. {install_advice()}")
+    return library
+
+
+def load_library(name: str | None = None) -> Library:
+    """By default standard TensorRT, or TensorRT-RTX if that alone is installed."""
+    return _load(name or (RTX if find_spec(RTX) and not find_spec(STANDARD) else STANDARD))
+
+
+def parse_target(text: str) -> int:
+    """A compute capability that TensorRT-RTX can build for with no GPU, from text such as sm86."""
+    digits = text.lower().removeprefix("sm").lstrip("_").replace(".", "")
+    target = int(digits) if digits.isdecimal() else None
+    if target in _JETSON_TARGETS or any(word in text.lower() for word in ("jetson", "orin", "thor")):
+        raise DetrtError(
+            f"{text} is a Jetson, and its engines can be built only on the Jetson itself. "
+            "Copy the ONNX file there, and run detrt build without --target."
+        )
+    known = [name.lower() for name in load_library(RTX).api.ComputeCapability.__members__ if name[:2] == "SM"]
+    if target is None or f"sm{target}" not in known:
+        raise DetrtError(
+            f"TensorRT-RTX cannot build for {text}. Choose one of {', '.join(known)}, "
+            "or build on the GPU itself without --target."
+        )
+    return target

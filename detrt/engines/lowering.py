@@ -1,0 +1,51 @@
+"""Replaces the two detection operators with what TensorRT can build: plugins, or standard operators."""
+
+from dataclasses import fields
+
+import onnx
+import onnx.inliner
+import onnx.parser
+from onnx import helper
+
+from detrt.engines import plugin_free
+from detrt.engines.graph import attributes, detection_nodes, replace_all, tensor_types
+from detrt.engines.plugins import PLUGIN_NAMESPACE, PLUGIN_VERSION, plugin_name
+from detrt.errors import DetrtError
+from detrt.operators import DOMAIN, OPSET, BatchedNMS, MultiLevelRoIAlign
+
+
+def operator_of(node: onnx.NodeProto) -> BatchedNMS | MultiLevelRoIAlign:
+    settings = attributes(node)
+    for kind in (BatchedNMS, MultiLevelRoIAlign):
+        if node.op_type == kind.__name__ and settings.keys() == {field.name for field in fields(kind)}:
+            return kind(**settings)
+    raise DetrtError(f"The model has a {node.op_type} node that this detrt does not know. Upgrade detrt.")
+
+
+def to_plugins(model: onnx.ModelProto) -> dict[str, str]:
+    """Rewrites `model` in place, and returns the names and versions of the plugins that it now needs."""
+    for node in detection_nodes(model):
+        node.op_type = plugin_name(type(operator_of(node)))
+        node.attribute.append(helper.make_attribute("plugin_version", PLUGIN_VERSION))
+        node.attribute.append(helper.make_attribute("plugin_namespace", PLUGIN_NAMESPACE))
+    del model.functions[:]
+    return {node.op_type: PLUGIN_VERSION for node in detection_nodes(model)}
+
+
+def to_standard_operators(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Gives each node a body made for its shapes, and inlines it. `model` is used up."""
+    types = tensor_types(model.graph)
+    del model.functions[:]
+    for index, node in enumerate(detection_nodes(model)):
+        op, inputs = operator_of(node), [types[name] for name in node.input]
+        body = (
+            plugin_free.nms_graph(op, inputs) if isinstance(op, BatchedNMS) else plugin_free.roi_align_graph(op, inputs)
+        )
+        function = onnx.parser.parse_function(f'<domain: "{DOMAIN}", opset_import: ["" : {OPSET}]>{body}')
+        node.op_type = function.name = f"{function.name}_{index}"
+        del node.attribute[:]
+        model.functions.append(function)
+    if model.functions:
+        model = onnx.inliner.inline_local_functions(model)
+    replace_all(model.opset_import, [opset for opset in model.opset_import if opset.domain != DOMAIN])
+    return model

@@ -1,0 +1,199 @@
+"""The two detection operators as TensorRT IPluginV3 plugins.
+
+Their base classes come from whichever TensorRT is loaded, so the behaviour is written here as mixins
+and joined to those classes by `creators`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from functools import cache
+from typing import Any, ClassVar
+
+import numpy as np
+
+from detrt.cuda.launchers import Kernels, Pyramid, nms_workspace_size
+from detrt.errors import DetrtError
+from detrt.operators import BatchedNMS, MultiLevelRoIAlign
+
+PLUGIN_VERSION = "1"
+PLUGIN_NAMESPACE = ""
+
+
+def plugin_name(operator: type) -> str:
+    return f"Detrt{operator.__name__}"
+
+
+PLUGINS = {plugin_name(operator): PLUGIN_VERSION for operator in (BatchedNMS, MultiLevelRoIAlign)}
+
+
+class _Fields:
+    """A PluginFieldCollection, with everything that it points to: TensorRT keeps raw pointers."""
+
+    def __init__(self, trt: Any, operator: type, op: object = None) -> None:
+        self._names = [field.name for field in fields(operator)]
+        self._arrays, self._fields = [], []
+        for name, field in zip(self._names, fields(operator), strict=True):
+            whole = field.type is int
+            array = np.array(getattr(op, name) if op else [], np.int32 if whole else np.float32, ndmin=1)
+            self._arrays.append(array)
+            kind = trt.PluginFieldType.INT32 if whole else trt.PluginFieldType.FLOAT32
+            self._fields.append(trt.PluginField(name, array, kind))
+        self._vector = trt.PluginFieldCollection(self._fields)
+        # The real structure, not the vector: converting the vector would hand TensorRT a temporary.
+        self.collection = trt.PluginFieldCollection_(self._vector)
+
+
+def _read_fields(operator: type, collection: Any) -> Any:
+    given = {field.name: field.data.tolist() for field in collection}
+    if missing := [field.name for field in fields(operator) if not given.get(field.name)]:
+        raise DetrtError(f"{plugin_name(operator)} was given no {', '.join(missing)}. Export the model again.")
+    return operator(*(given[f.name][0] if f.type in (int, float) else tuple(given[f.name]) for f in fields(operator)))
+
+
+class _Plugin:
+    """Holds nothing but the operator's settings: shapes and formats come with each `enqueue`."""
+
+    trt: ClassVar[Any]
+    kernels: ClassVar[Kernels]
+    operator: ClassVar[type]
+    output_count: ClassVar[int]
+
+    def __init__(self, op: Any) -> None:
+        for base in type(self).__bases__[1:]:
+            base.__init__(self)  # type: ignore[misc]
+        self.op = op
+        self.plugin_name = plugin_name(self.operator)
+        self.plugin_version = PLUGIN_VERSION
+        self.plugin_namespace = PLUGIN_NAMESPACE
+        self.num_outputs = self.output_count
+        self._fields = _Fields(self.trt, self.operator, op)
+
+    def get_capability_interface(self, kind: Any) -> "_Plugin":
+        return self
+
+    def clone(self) -> "_Plugin":
+        return type(self)(self.op)
+
+    def attach_to_context(self, context: Any) -> "_Plugin":
+        return self.clone()
+
+    def get_fields_to_serialize(self) -> Any:
+        return self._fields.collection
+
+    def configure_plugin(self, inputs: Any, outputs: Any) -> None:
+        """TensorRT requires this and the next two; there is nothing to prepare or choose."""
+
+    def on_shape_change(self, inputs: Any, outputs: Any) -> None: ...
+
+    def set_tactic(self, tactic: int) -> None: ...
+
+
+class _Nms(_Plugin):
+    operator = BatchedNMS
+    output_count = 4
+
+    def get_output_data_types(self, input_types: Any) -> list[Any]:
+        return [self.trt.float32, self.trt.float32, self.trt.int32, self.trt.int32]
+
+    def get_output_shapes(self, inputs: Any, shape_inputs: Any, builder: Any) -> list[Any]:
+        batch, k = inputs[0][0], builder.constant(self.op.max_output)
+        shapes = [batch, k, builder.constant(4)], [batch, k], [batch, k], [batch]
+        return [self.trt.DimsExprs(shape) for shape in shapes]
+
+    def supports_format_combination(self, position: int, tensors: Any, input_count: int) -> bool:
+        desc = tensors[position].desc
+        wanted = [self.trt.float32, self.trt.float32, *self.get_output_data_types(None)][position]
+        return bool(desc.type == wanted and desc.format == self.trt.TensorFormat.LINEAR)
+
+    def get_workspace_size(self, inputs: Any, outputs: Any) -> int:
+        return nms_workspace_size(self.op, tuple(inputs[1].desc.dims))
+
+    def enqueue(
+        self,
+        descs: Any,
+        output_descs: Any,
+        inputs: Sequence[int],
+        outputs: Sequence[int],
+        workspace: int,
+        stream: int,
+    ) -> None:
+        self.kernels.nms(self.op, tuple(descs[1].dims), inputs, outputs, workspace, stream)
+
+
+class _RoiAlign(_Plugin):
+    operator = MultiLevelRoIAlign
+    output_count = 1
+
+    def get_output_data_types(self, input_types: Any) -> list[Any]:
+        return [input_types[1]]
+
+    def get_output_shapes(self, inputs: Any, shape_inputs: Any, builder: Any) -> list[Any]:
+        side = builder.constant(self.op.output_size)
+        return [self.trt.DimsExprs([inputs[0][0], inputs[0][1], side, side, inputs[1][1]])]
+
+    def supports_format_combination(self, position: int, tensors: Any, input_count: int) -> bool:
+        """The first feature map chooses; the other maps follow it, and the output takes its type."""
+        trt, formats = self.trt, self.trt.TensorFormat
+        desc, first = tensors[position].desc, tensors[1].desc
+        if position == 0:
+            allowed = [(trt.float32, formats.LINEAR)]
+        elif position == 1:
+            allowed = [(trt.float16, formats.HWC8), (trt.float32, formats.HWC)]
+            allowed += [(trt.float16, formats.LINEAR), (trt.float32, formats.LINEAR)]
+        else:
+            allowed = [(first.type, first.format if position < input_count else formats.LINEAR)]
+        return (desc.type, desc.format) in allowed
+
+    def get_workspace_size(self, inputs: Any, outputs: Any) -> int:
+        return 0
+
+    def enqueue(
+        self,
+        descs: Any,
+        output_descs: Any,
+        inputs: Sequence[int],
+        outputs: Sequence[int],
+        workspace: int,
+        stream: int,
+    ) -> None:
+        first, formats = descs[1], self.trt.TensorFormat
+        channels = first.dims[1]
+        strides = {formats.LINEAR: 0, formats.HWC: channels, formats.HWC8: -(-channels // 8) * 8}
+        shapes = [tuple(desc.dims) for desc in descs[1:]]
+        pyramid = Pyramid(inputs[1:], shapes, first.type == self.trt.float16, strides[first.format])
+        self.kernels.roi_align(self.op, inputs[0], descs[0].dims[1], pyramid, outputs[0], stream)
+
+
+def creators(trt: Any, kernels: Kernels) -> list[Any]:
+    class Creator(trt.IPluginCreatorV3One):
+        def __init__(self, behaviour: type[_Plugin]) -> None:
+            trt.IPluginCreatorV3One.__init__(self)
+            bases = (
+                behaviour,
+                trt.IPluginV3,
+                trt.IPluginV3OneCore,
+                trt.IPluginV3OneBuild,
+                trt.IPluginV3OneRuntime,
+            )
+            self.operator = behaviour.operator
+            self.name = plugin_name(self.operator)
+            self.plugin_version = PLUGIN_VERSION
+            self.plugin_namespace = PLUGIN_NAMESPACE
+            self._plugin = type(trt.IPluginV3)(self.name, bases, {"trt": trt, "kernels": kernels})
+            self._fields = _Fields(trt, self.operator)
+            self.field_names = self._fields.collection
+
+        def create_plugin(self, name: str, collection: Any, phase: Any) -> Any:
+            return self._plugin(_read_fields(self.operator, collection))
+
+    return [Creator(_Nms), Creator(_RoiAlign)]
+
+
+@cache
+def register(trt: Any, kernels: Kernels) -> list[Any]:
+    """Must precede parsing and deserialising. The cache keeps the creators alive, as the registry needs."""
+    made = creators(trt, kernels)
+    for creator in made:
+        if not trt.get_plugin_registry().register_creator(creator, PLUGIN_NAMESPACE):
+            raise DetrtError(f"TensorRT already has another plugin named {creator.name}. Unload that library.")
+    return made

@@ -1,0 +1,149 @@
+"""DETR for inference, with fixed shapes (Carion et al., 2020). Module names follow the Hub's."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torchvision
+from torch import Tensor, nn
+
+from detrt.export.layers import Normalize, corners_of, take_rows, valid_cells
+from detrt.export.ops import Outputs
+from detrt.operators import MASKED
+
+
+@dataclass(frozen=True)
+class DetrConfig:
+    classes: int  # without the no-object slot
+    backbone: str = "resnet50"
+    dilation: bool = False
+    queries: int = 100
+    width: int = 256
+    heads: int = 8
+    hidden: int = 2048
+    encoder_layers: int = 6
+    decoder_layers: int = 6
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+
+
+class Attention(nn.Module):
+    def __init__(self, config: DetrConfig) -> None:
+        super().__init__()
+        self.heads = config.heads
+        self.q_proj, self.k_proj, self.v_proj, self.out_proj = (nn.Linear(config.width, config.width) for _ in range(4))
+
+    def forward(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None) -> Tensor:
+        # MatMul-Softmax-MatMul with Q scaled first: the form that TensorRT fuses and FP16 survives.
+        scale = (query.shape[2] // self.heads) ** -0.5
+        q = (self.q_proj(query) * scale).unflatten(2, (self.heads, -1)).transpose(1, 2)  # [B, heads, Q, d]
+        k = self.k_proj(key).unflatten(2, (self.heads, -1)).permute(0, 2, 3, 1)  # [B, heads, d, S]
+        v = self.v_proj(value).unflatten(2, (self.heads, -1)).transpose(1, 2)  # [B, heads, S, d]
+        logits = q @ k if mask is None else q @ k + mask
+        return self.out_proj((logits.softmax(-1) @ v).transpose(1, 2).flatten(2))
+
+
+class EncoderLayer(nn.Module):
+    def __init__(self, config: DetrConfig) -> None:
+        super().__init__()
+        self.self_attn = Attention(config)
+        self.self_attn_layer_norm = nn.LayerNorm(config.width)
+        self.fc1 = nn.Linear(config.width, config.hidden)
+        self.fc2 = nn.Linear(config.hidden, config.width)
+        self.final_layer_norm = nn.LayerNorm(config.width)
+
+    def attend_to_self(self, x: Tensor, position: Tensor, mask: Tensor | None = None) -> Tensor:
+        placed = x + position
+        return self.self_attn_layer_norm(x + self.self_attn(placed, placed, x, mask))
+
+    def feed_forward(self, x: Tensor) -> Tensor:
+        return self.final_layer_norm(x + self.fc2(self.fc1(x).relu()))
+
+    def forward(self, x: Tensor, position: Tensor, mask: Tensor) -> Tensor:
+        return self.feed_forward(self.attend_to_self(x, position, mask))
+
+
+class DecoderLayer(EncoderLayer):
+    def __init__(self, config: DetrConfig) -> None:
+        super().__init__(config)
+        self.encoder_attn = Attention(config)
+        self.encoder_attn_layer_norm = nn.LayerNorm(config.width)
+
+    def decode(self, x: Tensor, queries: Tensor, keys: Tensor, memory: Tensor, mask: Tensor) -> Tensor:
+        x = self.attend_to_self(x, queries)
+        x = self.encoder_attn_layer_norm(x + self.encoder_attn(x + queries, keys, memory, mask))
+        return self.feed_forward(x)
+
+
+def sine_position(valid: Tensor, features: int) -> Tensor:
+    """[B, L] of 0 and 1 to [B, L, features]. The valid cells span 2π, however much padding follows."""
+    steps = torch.arange(1, valid.shape[1] + 1, dtype=torch.float32, device=valid.device)
+    angle = steps * valid / (valid.sum(1, keepdim=True) + 1e-6) * (2 * math.pi)
+    period = 10000 ** (torch.arange(0, features, 2, dtype=torch.float32, device=valid.device) / features)
+    phase = angle[..., None] / period
+    return torch.stack([phase.sin(), phase.cos()], 3).flatten(2)
+
+
+def cxcywh_to_xyxy(boxes: Tensor) -> Tensor:
+    centre, sides = boxes.split(2, -1)
+    return torch.cat([centre - 0.5 * sides, centre + 0.5 * sides], -1)
+
+
+class Detr(nn.Module):
+    def __init__(self, config: DetrConfig) -> None:
+        super().__init__()
+        self.config = config
+        width = config.width
+        self.normalize = Normalize(config.mean, config.std)
+        resnet = torchvision.models.get_model(
+            config.backbone, replace_stride_with_dilation=[False, False, config.dilation]
+        )
+        self.backbone = nn.ModuleDict(list(resnet.named_children())[:-2])
+        self.input_projection = nn.Conv2d(resnet.fc.in_features, width, 1)
+        self.encoder = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
+        self.decoder = nn.ModuleList(DecoderLayer(config) for _ in range(config.decoder_layers))
+        self.decoder_norm = nn.LayerNorm(width)
+        self.query_position_embeddings = nn.Embedding(config.queries, width)
+        self.class_labels_classifier = nn.Linear(width, config.classes + 1)
+        self.bbox_predictor = nn.ModuleList(nn.Linear(width, out) for out in (width, width, 4))
+
+    def forward(self, image: Tensor, size: Tensor) -> Outputs:
+        return self.detect(self.normalize(image, size), size)
+
+    def detect(self, pixels: Tensor, size: Tensor) -> Outputs:
+        """From normalised, zero-padded pixels [B, 3, H, W] to each query's best real class."""
+        x = self.decode(*self.encode(pixels, size))  # [B, Q, width]
+        scores, classes = self.class_labels_classifier(x).float().softmax(-1)[..., :-1].max(-1)
+        for layer in self.bbox_predictor[:-1]:
+            x = layer(x).relu()
+        boxes = cxcywh_to_xyxy(self.bbox_predictor[-1](x).float().sigmoid()) * corners_of(size)
+
+        occupied = (size[:, 0] > 0).int()  # an unused slot of the batch has size 0
+        scores, order = (scores * occupied[:, None].float()).topk(self.config.queries)
+        return take_rows(boxes, order), scores, classes.int().gather(1, order), occupied * self.config.queries
+
+    def encode(self, pixels: Tensor, size: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        features = pixels
+        for layer in self.backbone.values():
+            features = layer(features)
+        height, width = features.shape[2:]
+        x = self.input_projection(features).flatten(2).transpose(1, 2)  # [B, S, width]
+
+        columns, rows = valid_cells(size, width, height, stride=pixels.shape[2] // height)
+        half = self.config.width // 2
+        along_y = sine_position(rows, half)[:, :, None].expand(-1, -1, width, -1)
+        along_x = sine_position(columns, half)[:, None].expand(-1, height, -1, -1)
+        position = torch.cat([along_y, along_x], 3).flatten(1, 2).to(x.dtype)  # [B, S, width]
+        padding = 1 - (rows[:, :, None] * columns[:, None]).flatten(1)
+        mask = (padding * MASKED)[:, None, None].to(x.dtype)  # [B, 1, 1, S]
+        for layer in self.encoder:
+            x = layer(x, position, mask)
+        return x, position, mask
+
+    def decode(self, memory: Tensor, position: Tensor, mask: Tensor) -> Tensor:
+        queries = self.query_position_embeddings.weight.expand(len(memory), -1, -1)
+        keys = memory + position
+        x = torch.zeros_like(queries)
+        for layer in self.decoder:
+            x = layer.decode(x, queries, keys, memory, mask)
+        return self.decoder_norm(x)

@@ -1,0 +1,67 @@
+"""Where detrt's files live, and how they are written."""
+
+import hashlib
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from detrt.errors import DetrtError
+
+SAMPLE_PHOTO = Path(__file__).parent / "assets" / "astronaut.jpg"
+
+
+def cache_dir() -> Path:
+    path = Path(os.environ.get("DETRT_CACHE") or user_cache_path("detrt"))
+    path.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def require_file(path: Path) -> None:
+    if not path.is_file():
+        raise DetrtError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path.")
+
+
+def require_output(path: Path, inputs: Iterable[Path] = ()) -> None:
+    """Refuses an output path before any slow work is spent on it."""
+    if not path.parent.is_dir():
+        raise DetrtError(f"Cannot write {path}: the folder {path.parent} does not exist. Create it first.")
+    if path.exists() and not path.is_file():
+        raise DetrtError(f"Cannot write {path}: it is not a regular file. Give a file name.")
+    if not os.access(path.parent, os.W_OK):
+        raise DetrtError(f"Cannot write {path}: {path.parent} is read-only. Choose another folder.")
+    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+        raise DetrtError(f"{path} is also an input, and would be overwritten. Choose another output name.")
+
+
+def draft_of(path: Path) -> Path:
+    """A hidden name beside `path`, to be written and then published."""
+    return path.with_name(f".{path.stem[:40]}.{secrets.token_hex(4)}{path.suffix}")
+
+
+def publish(draft: Path, path: Path) -> None:
+    with draft.open("r+b") as file:
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yields a draft that replaces `path` if the block succeeds, and vanishes if not."""
+    draft = draft_of(path)
+    try:
+        yield draft
+        publish(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)

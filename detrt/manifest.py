@@ -1,0 +1,66 @@
+"""What every later step must know about an exported model. It travels in the ONNX metadata."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from detrt.canvas import ResizeRule, Size
+from detrt.errors import DetrtError
+
+FORMAT_VERSION = 1
+METADATA_KEY = "detrt"
+INPUTS = ("image", "size")
+OUTPUTS = ("boxes", "scores", "classes", "count")
+
+
+@contextmanager
+def reading(path: Path, cure: str) -> Iterator[None]:
+    """Turns whatever malformed JSON raises into an error that names the file."""
+    try:
+        yield
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise DetrtError(f"{path} is damaged ({type(error).__name__}: {error}). {cure}") from error
+
+
+def without_version(data: Mapping[str, Any], supported: int, path: Path) -> dict[str, Any]:
+    fields = dict(data)
+    if (version := fields.pop("format_version")) > supported:
+        raise DetrtError(f"{path} has format version {version}, but this detrt reads up to {supported}. Upgrade detrt.")
+    return fields
+
+
+@dataclass(frozen=True)
+class Manifest:
+    family: str
+    source: str
+    labels: tuple[str, ...]  # indexed by class id
+    canvas: Size
+    batch: int
+    resize: ResizeRule
+    mean: tuple[float, ...]  # RGB, on a 0-1 scale; the graph applies both
+    std: tuple[float, ...]
+    max_detections: int
+    score_threshold: float  # nothing at or below it leaves the graph
+    checked: bool = False
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, **asdict(self)}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any], path: Path) -> "Manifest":
+        fields = without_version(data, FORMAT_VERSION, path)
+        fields |= {name: tuple(fields[name]) for name in ("labels", "canvas", "mean", "std")}
+        return cls(**fields | {"resize": ResizeRule(**fields["resize"])})
+
+    @classmethod
+    def from_metadata(cls, metadata: Mapping[str, str], path: Path) -> "Manifest":
+        if METADATA_KEY not in metadata:
+            raise DetrtError(f"{path} was not exported by detrt. Make it with: detrt export MODEL -o {path}")
+        with reading(path, "Export it again."):
+            return cls.from_dict(json.loads(metadata[METADATA_KEY]), path)
+
+    def to_metadata(self) -> dict[str, str]:
+        return {METADATA_KEY: json.dumps(self.to_dict())}

@@ -1,0 +1,1 @@
+"""Runs ready files: back ends, sources, pipeline, overlay and outputs."""

@@ -1,0 +1,39 @@
+"""What the CPU and GPU back ends have in common."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from detrt.canvas import Size
+from detrt.detections import Detections, Image
+from detrt.manifest import Manifest
+
+Pending = Callable[[], list[Detections]]  # waits for one submitted batch
+
+
+class Backend(Protocol):
+    manifest: Manifest
+    description: str
+
+    def submit(self, frames: Sequence[Image]) -> Pending:
+        """Starts on up to `manifest.batch` frames. They may be changed as soon as this returns."""
+
+    def close(self) -> None: ...
+
+
+def unpack(
+    outputs: Sequence[NDArray[Any]], sizes: Sequence[tuple[Size, Size]], labels: Sequence[str]
+) -> list[Detections]:
+    """Copies out of the model's padded outputs. `sizes` has each frame's scaled size, then its own."""
+    boxes, scores, classes, counts = outputs
+    return [
+        Detections(boxes[i, :n], scores[i, :n].copy(), classes[i, :n].copy(), labels).rescaled(*size)
+        for i, (size, n) in enumerate(zip(sizes, counts.tolist(), strict=False))
+    ]
+
+
+def detect_each(backend: Backend, frames: Sequence[Image]) -> list[Detections]:
+    """Every detection that the model gives, whatever its confidence."""
+    step = backend.manifest.batch
+    return [found for i in range(0, len(frames), step) for found in backend.submit(frames[i : i + step])()]

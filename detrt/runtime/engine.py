@@ -1,0 +1,54 @@
+"""Loads a TensorRT engine into the GPU back end."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from detrt.cuda.launchers import kernels_for
+from detrt.cuda.machine import open_driver
+from detrt.engines import plugins
+from detrt.engines.library import Library, load_library
+from detrt.engines.sidecar import Sidecar
+from detrt.errors import DetrtError, GpuUnavailableError
+from detrt.runtime.gpu import GpuBackend, tensor_specs
+
+
+class TensorRTExecutor:
+    def __init__(self, library: Library, path: Path, sidecar: Sidecar, addresses: Mapping[str, int]) -> None:
+        self._library = library
+        self.description = f"{library} ({sidecar.precision.upper()})"
+        self._runtime = library.api.Runtime(library.logger)
+        self._engine = self._runtime.deserialize_cuda_engine(path.read_bytes())
+        self._context = None if self._engine is None else self._engine.create_execution_context()
+        if self._context is None:
+            raise DetrtError(
+                f"{library} cannot load {path}: {library.recent_errors()}. "
+                f"Free some GPU memory, or rebuild it: {sidecar.rebuild_command}"
+            )
+        for name, (shape, _) in tensor_specs(sidecar.manifest).items():
+            fits = tuple(self._engine.get_tensor_shape(name)) == shape
+            if not (fits and self._context.set_tensor_address(name, addresses[name])):
+                raise DetrtError(
+                    f"{path} has no tensor {name} of shape {list(shape)}, as its sidecar says. "
+                    f"Rebuild it: {sidecar.rebuild_command}"
+                )
+
+    def enqueue(self, stream: int) -> None:
+        if not self._context.execute_async_v3(stream):
+            raise DetrtError(f"{self._library} cannot run the engine: {self._library.recent_errors()}")
+
+    def can_capture(self, stream: int) -> bool:
+        return self._library.can_capture(self._context, stream)
+
+    def close(self) -> None:
+        self._context = self._engine = self._runtime = None  # in this order: each needs the next
+
+
+def open_engine(path: Path, sidecar: Sidecar) -> GpuBackend:
+    try:
+        driver, library = open_driver(), load_library(sidecar.library)
+    except GpuUnavailableError as error:
+        raise GpuUnavailableError(f"Cannot run {path}. {error} On the CPU, run {sidecar.model} instead.") from error
+    sidecar.require_match(path, library, driver.device)
+    if sidecar.plugins:
+        plugins.register(library.api, kernels_for(driver))
+    return GpuBackend(sidecar.manifest, driver, lambda at: TensorRTExecutor(library, path, sidecar, at))

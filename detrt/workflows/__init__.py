@@ -1,0 +1,1 @@
+"""What spans the parts: export and check, build and check, the cache, the detector."""

@@ -1,0 +1,169 @@
+"""`Detector`: frames in, detections out, on whichever back end the machine has."""
+
+import difflib
+import logging
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from detrt.canvas import Size
+from detrt.detections import Detections, Image, size_of
+from detrt.errors import DetrtError
+from detrt.manifest import Manifest
+from detrt.runtime.backend import Backend
+from detrt.workflows.backends import choose_backend, open_backend
+from detrt.workflows.cache import named_model
+from detrt.workflows.names import canonical_name, is_model_file
+
+log = logging.getLogger(__name__)
+
+MAX_FRAME_PIXELS = 1 << 27
+
+
+class Detector:
+    """Runs `model`: an .onnx file, an .engine file, or a name that is exported and cached on first use.
+
+    Keeps detections of at least `conf`, and only of `classes` (names or ids) if given. `backend` is
+    "tensorrt" or "cpu"; by default TensorRT if it works. `like` is a frame size, (width, height), to fit a
+    named model's canvas to. Any thread may call it.
+    """
+
+    def __init__(
+        self,
+        model: str | Path,
+        conf: float = 0.5,
+        classes: Iterable[str | int] | None = None,
+        backend: str | None = None,
+        like: Size | None = None,
+    ) -> None:
+        if not 0 <= conf <= 1:
+            raise DetrtError(f"--conf is {conf}. Choose a confidence between 0 and 1.")
+        self.conf = conf
+        self._lock = threading.Lock()
+        self._reported: set[str] = set()
+        self._onnx_file: Callable[[Size], Path] | None = None
+        name = None if is_model_file(model) else canonical_name(str(model))
+        self.backend = choose_backend(model, backend)
+        if name:
+            rule, self._onnx_file = named_model(name)
+            model = self._onnx_file(rule.canvas_for(like))
+        self._backends = [open_backend(Path(model), self.backend)]
+        self.manifest: Manifest = self._backends[0].manifest
+        try:
+            self._wanted = None if classes is None else _class_mask(classes, self.labels)
+        except DetrtError:
+            self.close()
+            raise
+        if conf < self.manifest.score_threshold:
+            log.warning(
+                "--conf is %g, but the model was exported to drop everything up to %g.",
+                *(conf, self.manifest.score_threshold),
+            )
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.manifest.labels
+
+    def __call__(self, frame: Image) -> Detections:
+        """`frame` is uint8 [height, width, 3] in BGR order, as OpenCV gives it."""
+        return self.submit(frame)()
+
+    def submit(self, frame: Image) -> Callable[[], Detections]:
+        """Starts on `frame`, and returns a function that waits for the result. On a GPU, two overlap."""
+        pending = self._submit([frame])
+        return lambda: self._filter(pending()[0])
+
+    def batch(self, frames: Sequence[Image]) -> list[Detections]:
+        """Any number of frames of any sizes, run as many at a time as the model was exported for."""
+        step = self.manifest.batch
+        started = [self._submit(frames[i : i + step]) for i in range(0, len(frames), step)]
+        return [self._filter(found) for pending in started for found in pending()]
+
+    def close(self) -> None:
+        with self._lock:
+            while self._backends:
+                self._backends.pop().close()
+
+    def __enter__(self) -> "Detector":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _submit(self, frames: Sequence[Image]) -> Callable[[], list[Detections]]:
+        for frame in frames:
+            _require_frame(frame)
+        with self._lock:
+            if not self._backends:
+                raise DetrtError("This Detector is closed. Make a new one.")
+            if self._onnx_file:  # exported with a batch of one
+                return self._backend_holding(size_of(frames[0]), self._onnx_file).submit(frames)
+            for frame in frames:
+                self._report_poor_fit(size_of(frame))
+            return self._backends[0].submit(frames)
+
+    def _backend_holding(self, frame: Size, onnx_file: Callable[[Size], Path]) -> Backend:
+        """A named model never shrinks a frame: it adds the canvas for all frames of that orientation."""
+        rule = self.manifest.resize
+        for backend in self._backends:
+            if rule.fitted(frame, backend.manifest.canvas) == rule.scaled(frame):
+                return backend
+        long, short = rule.canvas_for()
+        canvas = (long, short) if frame[0] >= frame[1] else (short, long)
+        if not any(backend.manifest.canvas == canvas for backend in self._backends):
+            self._backends.append(open_backend(onnx_file(canvas), self.backend))
+        return next(backend for backend in self._backends if backend.manifest.canvas == canvas)
+
+    def _report_poor_fit(self, frame: Size) -> None:
+        rule, canvas = self.manifest.resize, self.manifest.canvas
+        width, height = rule.fitted(frame, canvas)
+        if (share := width / rule.scaled(frame)[0]) < 0.95:
+            problem = f"shrinks %dx%d frames to {share:.0%}% of the size it was trained for, which costs accuracy"
+        elif 2 * width * height < canvas[0] * canvas[1]:
+            problem = "is mostly padding for %dx%d frames, which wastes time"
+        else:
+            return
+        self._report_once("fit", f"The model's %dx%d canvas {problem}. Export it with --like SOURCE.", *canvas, *frame)
+
+    def _filter(self, found: Detections) -> Detections:
+        keep = found.confidence >= self.conf
+        if len(found) == self.manifest.max_detections and keep[-1]:
+            message = "All %d detections that the model can give are above --conf %g, so more objects may exist."
+            self._report_once("full", message, len(found), self.conf)
+        return found[keep if self._wanted is None else keep & self._wanted[found.class_id]]
+
+    def _report_once(self, topic: str, message: str, *values: object) -> None:
+        if topic not in self._reported:
+            self._reported.add(topic)
+            log.warning(message, *values)
+
+
+def _require_frame(frame: object) -> None:
+    if not isinstance(frame, np.ndarray):
+        raise DetrtError(f"A frame must be a numpy array, not {type(frame).__name__}. Read it with cv2.imread.")
+    if frame.dtype != np.uint8 or frame.ndim != 3 or frame.shape[2] != 3 or not frame.size:
+        raise DetrtError(
+            f"A frame must be uint8 [height, width, 3] in BGR order, not {frame.dtype} {list(frame.shape)}. "
+            "Convert it with cv2.cvtColor or astype."
+        )
+    if frame.size > 3 * MAX_FRAME_PIXELS:
+        width, height = size_of(frame)
+        raise DetrtError(f"A {width}x{height} frame is over the limit of {MAX_FRAME_PIXELS:,} pixels. Shrink it.")
+
+
+def _class_mask(classes: Iterable[str | int], labels: Sequence[str]) -> np.ndarray:
+    names = np.array([label.casefold() for label in labels])
+    mask = np.zeros(len(labels), bool)
+    for item in [classes] if isinstance(classes, str) else classes:
+        text = str(item).strip().casefold()
+        if isinstance(item, str) and text in names:
+            mask |= names == text
+        elif text.isdecimal() and int(text) < len(labels):
+            mask[int(text)] = True
+        else:
+            close = difflib.get_close_matches(text, names.tolist(), 1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"It has: {', '.join(dict.fromkeys(labels))}."
+            raise DetrtError(f"The model has no class {item!r}. {hint}")
+    return mask
