@@ -53,7 +53,8 @@ class Manifest:
     def from_dict(cls, data: Mapping[str, Any], path: Path) -> "Manifest":
         fields = without_version(data, FORMAT_VERSION, path)
         fields |= {name: tuple(fields[name]) for name in ("labels", "canvas", "mean", "std")}
-        return cls(**fields | {"resize": ResizeRule(**fields["resize"])})
+        fields["resize"] = ResizeRule(**fields["resize"])
+        return cls(**fields)
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str], path: Path) -> "Manifest":

@@ -13,51 +13,63 @@ from detrt.detections import Detections
 Verdict = Literal["passed", "failed", "inconclusive"]
 
 
+# When two boxes on one object score almost alike, the least noise decides which of them NMS keeps.
+# Rounding a resized frame to 8 bits swaps one box in six for a weakly trained Faster R-CNN.
+SWAP_IOU, SWAP_SCORE = 0.45, 0.15
+
+
 @dataclass(frozen=True)
 class Tolerance:
     """Two detections match if they share a class and lie within these bounds."""
 
-    min_score: float  # detections above this, on either side, need a match
-    share: float  # how many of them must find one
+    min_score: float  # detections above this, on either side, must be accounted for
+    share: float  # how many of them
     iou: float = 0.0
     pixels: float = math.inf
     score: float = math.inf
+    swaps: bool = True  # whether a swap accounts for one, as long as the matches outnumber the swaps
 
 
-SAME_PIXELS = Tolerance(min_score=0.051, share=0.99, pixels=0.1, score=1e-3)
+SAME_PIXELS = Tolerance(min_score=0.051, share=0.99, pixels=0.1, score=1e-3, swaps=False)
 RAW_FRAME = Tolerance(min_score=0.7, share=0.95, iou=0.9)
 ENGINE = {
     "fp32": Tolerance(min_score=0.3, share=0.95, iou=0.9, score=0.05),
-    "fp16": Tolerance(min_score=0.3, share=0.9, iou=0.8, score=0.1),
+    "fp16": Tolerance(min_score=0.3, share=0.9, iou=0.9, score=0.1),
 }
 
 
 @dataclass(frozen=True)
 class Agreement:
+    """Counts of detections above the tolerance's `min_score`."""
+
     tolerance: Tolerance
-    matched: int  # of the reference's detections that need a match
+    matched: int  # the reference's: matched, swapped or missed
+    swapped: int
     missed: int
-    extra: int  # the candidate's detections that need a match and have none
+    rivals: int  # the candidate's that match nothing: the other half of a swap, or extra
+    extra: int
     worst_pixels: float  # the largest differences among the matches
     worst_score: float
 
     @property
     def verdict(self) -> Verdict:
-        wrong, allowed = max(self.missed, self.extra), 1 - self.tolerance.share
-        total = self.matched + wrong
-        if wrong <= allowed * total + 1e-9:
-            return "passed" if self.matched else "inconclusive"
-        # A near-tie in NMS swaps one box for another, so a small sample can fall short by bad luck.
-        # Past three standard deviations of that luck, or at half of the sample, it is a fault.
-        luck = 3 * math.sqrt(total * allowed * (1 - allowed))
-        return "inconclusive" if wrong <= max(allowed * total + luck, 1) and wrong < self.matched else "failed"
+        """A small sample can fall short by bad luck. Within reach of that, it is inconclusive."""
+        swaps, wrong = max(self.swapped, self.rivals), max(self.missed, self.extra)
+        total, allowed = self.matched + swaps + wrong, 1 - self.tolerance.share
+        if wrong <= allowed * total + 1e-9 and swaps < self.matched:
+            return "passed"
+        luck = max(allowed * total + 3 * math.sqrt(total * allowed * (1 - allowed)), 1)
+        broken = wrong > luck or 2 * wrong >= total > 0 or swaps - self.matched > math.sqrt(total)
+        return "failed" if broken else "inconclusive"
 
     def __str__(self) -> str:
-        floor = f"over {self.tolerance.min_score:.2f}"
-        if not (self.matched or self.missed or self.extra):
+        floor, total = f"over {self.tolerance.min_score:.2f}", self.matched + self.swapped + self.missed
+        if not (total or self.rivals or self.extra):
             return f"no detections {floor} to compare"
+        swapped = f", {self.swapped} swapped for an overlapping box" if self.swapped else ""
+        doubled = f", {self.rivals - self.swapped} doubled" if self.rivals > self.swapped else ""
         return (
-            f"{self.matched} of {self.matched + self.missed} detections {floor} matched, {self.extra} extra; "
+            f"{self.matched} of {total} detections {floor} matched{swapped}{doubled}, {self.extra} extra; "
             f"matches differ by at most {self.worst_pixels:.3f} px and {self.worst_score:.1e} in score"
         )
 
@@ -85,11 +97,21 @@ def match(reference: Detections, candidate: Detections, tolerance: Tolerance) ->
     return partner
 
 
+def _swaps(unmatched: Detections, other: Detections, tolerance: Tolerance) -> int:
+    """How many of `unmatched` the other side's NMS may have dropped for a box that it kept."""
+    suppressed = (
+        (unmatched.class_id[:, None] == other.class_id)
+        & (pairwise_iou(unmatched.xyxy, other.xyxy) > SWAP_IOU)
+        & (np.abs(unmatched.confidence[:, None] - other.confidence) < SWAP_SCORE)
+    )
+    return int(suppressed.any(1).sum()) if tolerance.swaps else 0
+
+
 def compare(
     pairs: Iterable[tuple[Detections, Detections]], tolerance: Tolerance, limit: int | None = None
 ) -> Agreement:
     """Sums over (reference, candidate) frames. `limit` is the length at which the model cuts its list."""
-    matched = missed = extra = 0
+    matched = swapped = lost = rivals = gained = 0
     worst_pixels = worst_score = 0.0
     for reference, candidate in pairs:
         floor = tolerance.min_score
@@ -98,11 +120,15 @@ def compare(
         partner = match(reference, candidate, tolerance)
         needed = reference.confidence > floor
         found = needed & (partner >= 0)
+        only_reference = reference[needed & ~found]
+        # Written with "not", so that a NaN score counts.
+        only_candidate = candidate[~((candidate.confidence <= floor) | np.isin(range(len(candidate)), partner))]
         matched += int(found.sum())
-        missed += int((needed & ~found).sum())
-        unmatched = np.delete(candidate.confidence, partner[partner >= 0])
-        extra += int((~(unmatched <= floor)).sum())  # a NaN score counts
+        lost += len(only_reference)
+        gained += len(only_candidate)
+        swapped += _swaps(only_reference, candidate, tolerance)
+        rivals += _swaps(only_candidate, reference, tolerance)
         ours, theirs = reference[found], candidate[partner[found]]
         worst_pixels = float(np.abs(ours.xyxy - theirs.xyxy).max(initial=worst_pixels))
         worst_score = float(np.abs(ours.confidence - theirs.confidence).max(initial=worst_score))
-    return Agreement(tolerance, matched, missed, extra, worst_pixels, worst_score)
+    return Agreement(tolerance, matched, swapped, lost - swapped, rivals, gained - rivals, worst_pixels, worst_score)

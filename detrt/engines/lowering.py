@@ -9,7 +9,7 @@ from onnx import helper
 
 from detrt.engines import plugin_free
 from detrt.engines.graph import attributes, detection_nodes, replace_all, tensor_types
-from detrt.engines.plugins import PLUGIN_NAMESPACE, PLUGIN_VERSION, plugin_name
+from detrt.engines.plugins import PLUGIN_NAMESPACE, PLUGIN_VERSION, field_values, plugin_name
 from detrt.errors import DetrtError
 from detrt.operators import DOMAIN, OPSET, BatchedNMS, MultiLevelRoIAlign
 
@@ -25,9 +25,14 @@ def operator_of(node: onnx.NodeProto) -> BatchedNMS | MultiLevelRoIAlign:
 def to_plugins(model: onnx.ModelProto) -> dict[str, str]:
     """Rewrites `model` in place, and returns the names and versions of the plugins that it now needs."""
     for node in detection_nodes(model):
-        node.op_type = plugin_name(type(operator_of(node)))
-        node.attribute.append(helper.make_attribute("plugin_version", PLUGIN_VERSION))
-        node.attribute.append(helper.make_attribute("plugin_namespace", PLUGIN_NAMESPACE))
+        op = operator_of(node)
+        node.op_type = plugin_name(type(op))
+        settings = {
+            **field_values(type(op), op),
+            "plugin_version": PLUGIN_VERSION,
+            "plugin_namespace": PLUGIN_NAMESPACE,
+        }
+        replace_all(node.attribute, [helper.make_attribute(*setting) for setting in settings.items()])
     del model.functions[:]
     return {node.op_type: PLUGIN_VERSION for node in detection_nodes(model)}
 

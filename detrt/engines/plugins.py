@@ -5,18 +5,20 @@ and joined to those classes by `creators`.
 """
 
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import Field, fields
 from functools import cache
+from itertools import zip_longest
 from typing import Any, ClassVar
 
 import numpy as np
 
 from detrt.cuda.launchers import Kernels, Pyramid, nms_workspace_size
 from detrt.errors import DetrtError
-from detrt.operators import BatchedNMS, MultiLevelRoIAlign
+from detrt.operators import MAX_LEVELS, BatchedNMS, MultiLevelRoIAlign
 
 PLUGIN_VERSION = "1"
 PLUGIN_NAMESPACE = ""
+_UNUSED = -1.0  # fills the fields of levels that a model does not have
 
 
 def plugin_name(operator: type) -> str:
@@ -26,32 +28,55 @@ def plugin_name(operator: type) -> str:
 PLUGINS = {plugin_name(operator): PLUGIN_VERSION for operator in (BatchedNMS, MultiLevelRoIAlign)}
 
 
+def _field_names(field: Field[Any]) -> list[str]:
+    """Every plugin field is one number: under numpy 2, TensorRT 10.3 reads a list as its first value repeated."""
+    return [field.name] if field.type in (int, float) else [f"{field.name}_{i}" for i in range(MAX_LEVELS)]
+
+
+def field_values(operator: type, op: object = None) -> dict[str, int | float]:
+    """The settings of `op` as plugin fields. With no `op`, blanks of the right types."""
+    values: dict[str, int | float] = {}
+    for field in fields(operator):
+        given = np.ravel(getattr(op, field.name, [])).tolist()
+        for name, value in zip_longest(_field_names(field), given, fillvalue=_UNUSED):
+            values[str(name)] = int(value) if field.type is int else float(value)
+    return values
+
+
+def _read_fields(operator: type, collection: Any) -> Any:
+    given = {field.name: field.data.item() for field in collection}
+    if missing := field_values(operator).keys() - given.keys():
+        raise DetrtError(f"{plugin_name(operator)} was given no {', '.join(sorted(missing))}.")
+    return operator(
+        *(
+            given[field.name]
+            if field.name in given
+            else tuple(given[name] for name in _field_names(field) if given[name] != _UNUSED)
+            for field in fields(operator)
+        )
+    )
+
+
 class _Fields:
     """A PluginFieldCollection, with everything that it points to: TensorRT keeps raw pointers."""
 
-    def __init__(self, trt: Any, operator: type, op: object = None) -> None:
-        self._names = [field.name for field in fields(operator)]
+    def __init__(self, trt: Any, values: dict[str, int | float]) -> None:
         self._arrays, self._fields = [], []
-        for name, field in zip(self._names, fields(operator), strict=True):
-            whole = field.type is int
-            array = np.array(getattr(op, name) if op else [], np.int32 if whole else np.float32, ndmin=1)
-            self._arrays.append(array)
+        for name, value in values.items():
+            whole = isinstance(value, int)
+            self._arrays.append(np.array([value], np.int32 if whole else np.float32))
             kind = trt.PluginFieldType.INT32 if whole else trt.PluginFieldType.FLOAT32
-            self._fields.append(trt.PluginField(name, array, kind))
+            self._fields.append(trt.PluginField(name, self._arrays[-1], kind))
         self._vector = trt.PluginFieldCollection(self._fields)
         # The real structure, not the vector: converting the vector would hand TensorRT a temporary.
         self.collection = trt.PluginFieldCollection_(self._vector)
 
 
-def _read_fields(operator: type, collection: Any) -> Any:
-    given = {field.name: field.data.tolist() for field in collection}
-    if missing := [field.name for field in fields(operator) if not given.get(field.name)]:
-        raise DetrtError(f"{plugin_name(operator)} was given no {', '.join(missing)}. Export the model again.")
-    return operator(*(given[f.name][0] if f.type in (int, float) else tuple(given[f.name]) for f in fields(operator)))
-
-
 class _Plugin:
-    """Holds nothing but the operator's settings: shapes and formats come with each `enqueue`."""
+    """Holds nothing but the operator's settings: shapes and formats come with each `enqueue`.
+
+    Make one only to hand it to TensorRT: the bindings corrupt memory if Python itself collects a plugin.
+    """
 
     trt: ClassVar[Any]
     kernels: ClassVar[Kernels]
@@ -66,7 +91,7 @@ class _Plugin:
         self.plugin_version = PLUGIN_VERSION
         self.plugin_namespace = PLUGIN_NAMESPACE
         self.num_outputs = self.output_count
-        self._fields = _Fields(self.trt, self.operator, op)
+        self._fields = _Fields(self.trt, field_values(self.operator, op))
 
     def get_capability_interface(self, kind: Any) -> "_Plugin":
         return self
@@ -180,7 +205,7 @@ def creators(trt: Any, kernels: Kernels) -> list[Any]:
             self.plugin_version = PLUGIN_VERSION
             self.plugin_namespace = PLUGIN_NAMESPACE
             self._plugin = type(trt.IPluginV3)(self.name, bases, {"trt": trt, "kernels": kernels})
-            self._fields = _Fields(trt, self.operator)
+            self._fields = _Fields(trt, field_values(self.operator))
             self.field_names = self._fields.collection
 
         def create_plugin(self, name: str, collection: Any, phase: Any) -> Any:

@@ -52,7 +52,8 @@ class Sidecar:
             raise DetrtError(f"{path} is missing. Copy it along with {engine.name}, or run detrt build again.")
         with reading(path, "Build the engine again."):
             fields = without_version(json.loads(path.read_bytes()), FORMAT_VERSION, path)
-            sidecar = cls(**fields | {"manifest": Manifest.from_dict(fields["manifest"], path)})
+            fields["manifest"] = Manifest.from_dict(fields["manifest"], path)
+            sidecar = cls(**fields)
             if sidecar.library not in TITLES or sidecar.precision not in ENGINE:
                 raise ValueError(f"unknown library or precision: {sidecar.library}, {sidecar.precision}")
         if sha256(engine) != sidecar.sha256:

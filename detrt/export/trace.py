@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from typing import Any
 
 import onnx
 import onnxsim
@@ -43,14 +44,7 @@ def trace(module: nn.Module, canvas: Size, batch: int) -> onnx.ModelProto:
 def _drop_exporter_notes(model: onnx.ModelProto) -> None:
     """They hold stack traces with the user's paths, and need a newer IR version than we write."""
     graph = model.graph
-    for item in (
-        model,
-        graph,
-        *graph.node,
-        *graph.input,
-        *graph.output,
-        *graph.value_info,
-        *graph.initializer,
-    ):
+    item: Any
+    for item in (model, graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
         item.ClearField("metadata_props")
         item.ClearField("doc_string")

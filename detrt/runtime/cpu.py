@@ -20,7 +20,18 @@ from detrt.runtime.backend import Pending, unpack
 def resize(frame: Image, size: Size, antialias: bool) -> Image:
     if antialias and (size[0] < frame.shape[1] or size[1] < frame.shape[0]):
         return np.asarray(PIL.Image.fromarray(frame).resize(size, PIL.Image.Resampling.BILINEAR))
-    return cv2.resize(frame, size, interpolation=cv2.INTER_LINEAR)  # enlarging needs no antialiasing
+    # Enlarging needs no antialiasing. OpenCV's faster INTER_LINEAR rounds one value in ten the wrong way.
+    return cv2.resize(frame, size, interpolation=cv2.INTER_LINEAR_EXACT)
+
+
+def paint_canvas(manifest: Manifest, frames: Sequence[Image]) -> dict[str, np.ndarray]:
+    """The model's two inputs. Slots beyond `frames` are left empty."""
+    image = np.zeros((manifest.batch, *manifest.canvas[::-1], 3), np.uint8)
+    size = np.zeros((manifest.batch, 2), np.int32)
+    for slot, frame in enumerate(frames):
+        width, height = size[slot] = manifest.resize.fitted(size_of(frame), manifest.canvas)
+        image[slot, :height, :width] = resize(frame, (width, height), manifest.resize.antialias)
+    return {"image": image, "size": size}
 
 
 def open_session(model: str | bytes) -> onnxruntime.InferenceSession:
@@ -45,15 +56,9 @@ class CpuBackend:
         self.manifest = Manifest.from_metadata(self._session.get_modelmeta().custom_metadata_map, path)
 
     def submit(self, frames: Sequence[Image]) -> Pending:
-        manifest = self.manifest
-        image = np.zeros((manifest.batch, *manifest.canvas[::-1], 3), np.uint8)
-        size = np.zeros((manifest.batch, 2), np.int32)
-        sizes = []
-        for slot, frame in enumerate(frames):
-            width, height = size[slot] = manifest.resize.fitted(size_of(frame), manifest.canvas)
-            image[slot, :height, :width] = resize(frame, (width, height), manifest.resize.antialias)
-            sizes.append(((width, height), size_of(frame)))
-        found = unpack(self._session.run(OUTPUTS, {"image": image, "size": size}), sizes, manifest.labels)
+        inputs = paint_canvas(self.manifest, frames)
+        sizes = [(tuple(size), size_of(frame)) for size, frame in zip(inputs["size"], frames, strict=False)]
+        found = unpack(self._session.run(OUTPUTS, inputs), sizes, self.manifest.labels)
         return lambda: found
 
     def close(self) -> None:

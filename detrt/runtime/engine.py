@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from detrt.cuda.launchers import kernels_for
 from detrt.cuda.machine import open_driver
@@ -18,7 +19,7 @@ class TensorRTExecutor:
         self.description = f"{library} ({sidecar.precision.upper()})"
         self._runtime = library.api.Runtime(library.logger)
         self._engine = self._runtime.deserialize_cuda_engine(path.read_bytes())
-        self._context = None if self._engine is None else self._engine.create_execution_context()
+        self._context: Any = None if self._engine is None else self._engine.create_execution_context()
         if self._context is None:
             raise DetrtError(
                 f"{library} cannot load {path}: {library.recent_errors()}. "

@@ -1,0 +1,42 @@
+import os
+import subprocess
+import sys
+from fractions import Fraction
+
+import av
+import pytest
+
+from tests import shapes
+
+COMMAND = [sys.executable, "-m", "detrt"]
+
+
+@pytest.fixture
+def detrt(tmp_path):
+    """Runs the real command in an empty folder. With `fails`, it must end in a message and no traceback."""
+
+    def run(*arguments, env=(), fails=False):
+        env = os.environ | {"DISPLAY": "", "WAYLAND_DISPLAY": "", "CUDA_VISIBLE_DEVICES": ""} | dict(env)
+        done = subprocess.run([*COMMAND, *map(str, arguments)], cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert done.returncode == int(fails), done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    return run
+
+
+def write_video(path, count, size=(240, 160), times=None):
+    with av.open(f"file:{path}", "w", options={"movflags": "+faststart"}) as container:
+        stream = container.add_stream("libx264", 10, {"crf": "12", "bf": "0", "preset": "ultrafast"})
+        stream.width, stream.height, stream.pix_fmt = *size, "yuv444p"
+        for index in range(count):
+            frame = av.VideoFrame.from_ndarray(shapes.scene(index, size)[0], format="bgr24")
+            frame.pts, frame.time_base = times[index] if times else index, Fraction(1, 10)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+@pytest.fixture(scope="session")
+def clip(tmp_path_factory):
+    return write_video(tmp_path_factory.mktemp("clip") / "clip.mp4", 8)

@@ -1,0 +1,168 @@
+"""The unmodified command on a machine with a GPU: an emulated one for each TensorRT, and the real one."""
+
+import json
+import os
+from importlib.util import find_spec
+
+import cv2
+import pytest
+
+from detrt.detections import Detections
+from detrt.matching import ENGINE, compare
+from tests.cli.test_run import lines
+from tests.doubles import bindings
+from tests.doubles.machine import emulated_machine
+
+
+@pytest.fixture
+def machine(tmp_path_factory):
+    def environment(tensorrt="11.4", **settings):
+        settings["DETRT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+        if settings.get("DETRT_CUDA") == "pycuda":
+            bindings.require(find_spec("pycuda"), "pycuda is not installed; .ci/install-pycuda builds it")
+        if tensorrt == "real":
+            if not (find_spec("tensorrt") or find_spec("tensorrt_rtx")):
+                pytest.skip("TensorRT is not installed")
+            return {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0"), **settings}
+        if tensorrt in bindings.VERSIONS:
+            bindings.require_bindings(tensorrt)
+        return emulated_machine(tmp_path_factory.mktemp("machine"), tensorrt) | settings
+
+    return environment
+
+
+def assert_agrees_with_the_cpu(detrt, tiny_onnx, clip, folder):
+    detrt("run", tiny_onnx, clip, "--conf", "0.1", "-o", "cpu.jsonl")
+    sides = [
+        [Detections.from_records(line["detections"], ()) for line in lines(folder / name)]
+        for name in ("cpu.jsonl", "gpu.jsonl")
+    ]
+    agreement = compare(zip(*sides, strict=True), ENGINE["fp16"])
+    assert agreement.verdict == "passed", str(agreement)
+
+
+def real(*values):
+    return pytest.param("real", *values, marks=pytest.mark.gpu)
+
+
+@pytest.mark.parametrize(
+    ("tensorrt", "binding", "options"),
+    [
+        ("10.3", "cuda-bindings", []),
+        ("10.3", "pycuda", ["--precision", "fp32"]),
+        ("10.16", "cuda-bindings", ["--no-plugins"]),
+        ("11.4", "cuda-bindings", []),
+        real("cuda-bindings", []),
+        real("cuda-bindings", ["--precision", "fp32"]),
+        real("cuda-bindings", ["--no-plugins"]),
+        real("pycuda", []),
+    ],
+)
+def test_build_check_and_run(detrt, machine, tiny_onnx, scenes, clip, tmp_path, tensorrt, binding, options):
+    env = machine(tensorrt, DETRT_CUDA=binding, DOUBLE_LOG="log.json")
+    built = detrt("build", tiny_onnx, "-o", "a.engine", "--check", scenes, *options, env=env)
+    assert built.stdout.endswith(": checked.\n")
+    assert "warning" not in built.stderr
+    ran = detrt("run", "a.engine", clip, "--conf", "0.1", "-o", "gpu.jsonl", env=env)
+    assert "with TensorRT" in ran.stderr
+    assert_agrees_with_the_cpu(detrt, tiny_onnx, clip, tmp_path)
+    if tensorrt != "real":
+        assert ("plain launches" in ran.stderr) == (binding == "pycuda")
+        by_flags, half = tensorrt == "10.3", "fp32" not in options
+        assert json.loads((tmp_path / "log.json").read_text()) == {
+            "WORKSPACE": 3 << 30,
+            "timings": "",
+            "flags": ["FP16", "OBEY_PRECISION_CONSTRAINTS"] if by_flags and half else [],
+            "strongly_typed": not by_flags,
+            "half_weights": not by_flags,
+            "layouts": [] if "--no-plugins" in options else ["HWC" if by_flags else "HWC8", "LINEAR"],
+        }
+
+
+@pytest.mark.parametrize("binding", ["cuda-bindings", "pycuda"])
+def test_on_a_jetson_an_onnx_file_is_built_once(detrt, machine, tiny_onnx, clip, tmp_path, binding):
+    env = machine("10.3", DETRT_CUDA=binding, HOST_CUDA_CAPABILITY="87", HOST_CUDA_INTEGRATED="1")
+    arguments = "run", tiny_onnx, clip, "--conf", "0.1", "-o", "gpu.jsonl"
+    assert "Building at FP16 for sm_87" in detrt(*arguments, env=env).stderr
+    again = detrt(*arguments, env=env).stderr
+    assert "Building" not in again
+    assert "TensorRT 10.3.0 (FP16) on Emulated GPU" in again
+    assert_agrees_with_the_cpu(detrt, tiny_onnx, clip, tmp_path)
+
+
+def test_a_plugin_failure_falls_back_and_a_capture_failure_too(detrt, machine, tiny_onnx, scenes, clip, tmp_path):
+    built = detrt("build", tiny_onnx, "-o", "a.engine", "--check", scenes, env=machine(DOUBLE_FAULT="plugins crash"))
+    assert "The build with plugins failed" in built.stderr
+    assert "SIGABRT" in built.stderr
+    assert json.loads((tmp_path / "a.engine.json").read_text())["plugins"] == {}
+    ran = detrt("run", "a.engine", clip, "--conf", "0.1", "-o", "gpu.jsonl", env=machine(DOUBLE_FAULT="synchronises"))
+    assert "plain launches" in ran.stderr
+    assert_agrees_with_the_cpu(detrt, tiny_onnx, clip, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [("killed", "memory ran out"), ("no plan", "no tactic fits"), ("wrong boxes", "failed its check against the FP32")],
+)
+def test_a_failed_build_explains_and_writes_nothing(detrt, machine, tiny_onnx, scenes, tmp_path, fault, message):
+    (tmp_path / "a.engine").write_text("old")
+    done = detrt("build", tiny_onnx, "-o", "a.engine", "--check", scenes, env=machine(DOUBLE_FAULT=fault), fails=True)
+    assert message in done.stderr.splitlines()[-1]
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_two_empty_results_do_not_pass_and_timings_are_reused(detrt, machine, tiny_onnx, tmp_path):
+    from tests import shapes
+
+    cv2.imwrite(str(tmp_path / "blank.png"), shapes.awkward_frames()["blank"])
+    env = machine(DOUBLE_LOG="log.json")
+    for _ in range(2):
+        done = detrt("build", tiny_onnx, "-o", "a.engine", "--check", "blank.png", env=env)
+    assert done.stdout.endswith(": unchecked.\n")
+    assert json.loads((tmp_path / "log.json").read_text())["timings"] == "timings"
+    assert "a.engine is unchecked" in detrt("run", "a.engine", "blank.png", env=env).stderr
+
+
+def test_an_engine_from_elsewhere_is_checked_on_first_load(detrt, machine, tiny_onnx, scenes, tmp_path):
+    """An emulated plan, with the sidecar fields that a --target build leaves."""
+    bindings.require(find_spec("tensorrt_rtx"), "TensorRT-RTX is not installed")
+    env, file, image = machine(), tmp_path / "a.engine.json", scenes / "0.png"
+    detrt("build", tiny_onnx, "-o", "rtx.engine", "--check", scenes, "--target", "sm86")
+    detrt("build", tiny_onnx, "-o", "a.engine", "--check", image, env=env)
+    deferred = json.loads((tmp_path / "rtx.engine.json").read_text())
+    file.write_text(
+        json.dumps(json.loads(file.read_text()) | {key: deferred[key] for key in ("checked", "references")})
+    )
+
+    assert (
+        "failed its check"
+        in detrt("run", "a.engine", image, env=env | {"DOUBLE_FAULT": "wrong boxes"}, fails=True).stderr
+    )
+    assert "against the FP32 model: passed" in detrt("run", "a.engine", image, env=env).stderr
+    assert (json.loads(file.read_text())["checked"], json.loads(file.read_text())["references"]) == (True, [])
+    assert (
+        "for sm_86, but this machine has TensorRT 10.3.0"
+        in detrt("run", "a.engine", image, env=machine("10.3"), fails=True).stderr
+    )
+    assert "On the CPU, run tiny.onnx" in detrt("run", "a.engine", image, fails=True).stderr
+
+
+@pytest.mark.parametrize(
+    ("tensorrt", "settings", "cure"),
+    [
+        (
+            "raise ImportError('libnvinfer.so.10: cannot open')",
+            {},
+            'libnvinfer.so.10: cannot open). Run pip install ".[gpu]"',
+        ),
+        ("__version__ = '8.5.2'\nclass ILogger: pass", {}, "TensorRT 8.5.2 is not supported"),
+        ("11.4", {"HOST_CUDA_INIT_ERROR": "803"}, "driver does not work"),
+    ],
+)
+def test_a_gpu_that_cannot_be_used_is_reported_with_the_cure(
+    detrt, machine, tiny_onnx, scenes, tensorrt, settings, cure
+):
+    env, arguments = machine(tensorrt, **settings), ("run", tiny_onnx, scenes / "0.png")
+    done = detrt(*arguments, env=env)
+    assert all(text in done.stderr for text in ("has an NVIDIA GPU", cure, "with ONNX Runtime"))
+    assert cure in detrt(*arguments, "--backend", "tensorrt", env=env, fails=True).stderr

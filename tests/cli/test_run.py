@@ -1,0 +1,143 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import av
+import cv2
+import numpy as np
+import pytest
+
+from detrt import Detector
+from detrt.errors import DetrtError
+from detrt.files import SAMPLE_PHOTO
+from detrt.runtime import overlay
+from detrt.workflows.run import run
+from tests import shapes
+from tests.cli.conftest import COMMAND, write_video
+from tests.doubles.bindings import require
+
+
+def lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def decode(path):
+    with av.open(f"file:{path}") as container:
+        stream = container.streams.video[0]
+        assert (stream.codec_context.name, stream.codec_context.pix_fmt) == ("h264", "yuv420p")
+        return [(frame.time, frame.to_ndarray(format="bgr24")) for frame in container.decode(stream)]
+
+
+def test_a_named_model_is_exported_once_and_then_runs_without_pytorch(detrt, tmp_path):
+    first = detrt("run", "detr-resnet-50", SAMPLE_PHOTO, "-o", "out.jpg", "-o", "out.jsonl")
+    assert "ONNX Runtime" in first.stderr
+    assert lines(tmp_path / "out.jsonl")[0]["detections"][0]["label"] == "person"
+    assert cv2.imread(str(tmp_path / "out.jpg")).shape == (512, 512, 3)
+    (tmp_path / "torch.py").write_text("raise SystemExit('imported torch')")
+    again = detrt("run", "detr-resnet-50", SAMPLE_PHOTO, "--classes", "person", env={"HF_HUB_OFFLINE": "1"})
+    assert "Exporting" not in again.stderr
+    assert "person 1.00 [" in again.stdout
+
+
+def test_video_to_mp4_and_jsonl_with_odd_sides_uneven_times_and_an_awkward_name(detrt, tiny_onnx, tmp_path):
+    times = [0, 1, 2, 7, 8, 20]
+    write_video(tmp_path / "12:30 café %d.MP4", 6, (241, 161), times)
+    assert detrt("run", tiny_onnx, "12:30 café %d.MP4", "-o", "a:b.mp4", "-o", "out.jsonl").stdout == ""
+    records, frames = lines(tmp_path / "out.jsonl"), decode(tmp_path / "a:b.mp4")
+    assert [list(record.values())[:5] for record in records] == [
+        ["12:30 café %d.MP4", index, tick / 10, 241, 161] for index, tick in enumerate(times)
+    ]
+    assert list(records[0]) == ["source", "frame", "time", "width", "height", "detections"]
+    assert list(records[0]["detections"][0]) == ["xyxy", "confidence", "class_id", "label"]
+    assert [moment for moment, _ in frames] == pytest.approx([tick / 10 for tick in times])
+    plain = shapes.scene(0, (241, 161))[0]
+    drawn = overlay.draw(plain.copy(), Detector(tiny_onnx, backend="cpu")(plain))
+    shown = frames[0][1][:161, :241].astype(int)
+    assert np.abs(shown - drawn).mean() < min(8, np.abs(shown - plain).mean())
+
+
+def test_an_image_gives_what_the_api_gives(detrt, tiny_onnx, scenes, tmp_path):
+    detrt("run", tiny_onnx, scenes / "0.png", "-o", "out.png", "-o", "out.jsonl", "--conf", "0.3")
+    frame = cv2.imread(str(scenes / "0.png"))
+    found = Detector(tiny_onnx, conf=0.3, backend="cpu")(frame)
+    assert lines(tmp_path / "out.jsonl")[0]["detections"] == found.to_records() != []
+    np.testing.assert_array_equal(cv2.imread(str(tmp_path / "out.png")), overlay.draw(frame, found))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("tiny.onnx absent.mp4", "absent.mp4 does not exist"),
+        ("tiny.onnx junk.mp4 -o old.jsonl", "junk.mp4 is not a video"),
+        ("tiny.onnx junk.png -o old.jsonl", "junk.png is damaged"),
+        ("tiny.onnx 57", "Cannot open camera 57"),
+        ("junk.onnx clip.mp4 -o old.jsonl", "junk.onnx is damaged"),
+        ("detr50 clip.mp4", "detr50 is not a model name"),
+        ("person.pth clip.mp4", "--weights person.pth"),
+        ("tiny.onnx clip.mp4 -o ./clip.mp4", "also an input"),
+        ("tiny.onnx clip.mp4 -o out.avi", "End its name in .mp4"),
+        ("tiny.onnx clip.mp4 -o out.jpg", "Write .mp4 instead"),
+        ("tiny.onnx clip.mp4 -o nowhere/out.mp4", "nowhere does not exist"),
+        ("tiny.onnx clip.mp4 --classes disc,car -o old.jsonl", "no class 'car'"),
+        ("tiny.onnx clip.mp4 --conf 50", "between 0 and 1"),
+        ("tiny.onnx clip.mp4 --show", "needs a display"),
+        ("tiny.onnx clip.mp4 --backend tensorrt", "no NVIDIA GPU"),
+    ],
+)
+def test_bad_input_gets_a_message_and_changes_nothing(detrt, tiny_onnx, clip, tmp_path, arguments, message):
+    for file in tiny_onnx, clip:
+        shutil.copy(file, tmp_path)
+    for name in "junk.mp4", "junk.png", "junk.onnx", "old.jsonl":
+        (tmp_path / name).write_text("not what it seems")
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    assert message in detrt("run", *arguments.split(), fails=True).stderr
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_a_truncated_video_fails_and_keeps_both_the_old_output_and_the_work_done(detrt, tiny_onnx, clip, tmp_path):
+    (tmp_path / "cut.mp4").write_bytes(clip.read_bytes()[: clip.stat().st_size * 2 // 3])
+    (tmp_path / "out.jsonl").write_text("old")
+    assert "cut.mp4 is " in detrt("run", tiny_onnx, "cut.mp4", "-o", "out.jsonl", fails=True).stderr
+    assert (tmp_path / "out.jsonl").read_text() == "old"
+    assert 2 < len(lines(tmp_path / "out.partial.jsonl")) < 8
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_leaves_playable_outputs(tiny_onnx, tmp_path, stop):
+    arguments = ["run", tiny_onnx, write_video(tmp_path / "long.mp4", 1500), "--backend", "cpu"]
+    with subprocess.Popen([*COMMAND, *arguments, "-o", "out.mp4", "-o", "out.jsonl"], cwd=tmp_path) as child:
+        while child.poll() is None and not any(file.stat().st_size > 2000 for file in tmp_path.glob(".out*.jsonl")):
+            time.sleep(0.005)
+        child.send_signal(stop)
+    assert child.returncode == 130
+    assert 1 < len(decode(tmp_path / "out.mp4")) < 1500
+    assert lines(tmp_path / "out.jsonl")
+    assert not list(tmp_path.glob(".*"))
+
+
+def test_a_camera_that_stops_is_reported_and_its_recording_kept(tiny_onnx, clip, tmp_path, monkeypatch):
+    open_file = cv2.VideoCapture
+    monkeypatch.setattr(cv2, "VideoCapture", lambda index: open_file(str(clip)))
+    with pytest.raises(DetrtError, match="Camera 0 stopped delivering after 8 frames"):
+        run(str(tiny_onnx), ["0"], [tmp_path / "out.jsonl"], show=False, backend="cpu")
+    last = lines(tmp_path / "out.partial.jsonl")[-1]
+    assert (last["source"], last["frame"]) == ("0", 7)
+    assert last["detections"]
+
+
+def test_the_window_opens_and_q_closes_it(tiny_onnx, scenes):
+    require(shutil.which("xvfb-run") and shutil.which("xdotool"), "needs xvfb-run and xdotool")
+    press = 'id=$(xdotool search --sync --onlyvisible --name "^detrt$" | head -1)'
+    press += "; while kill -0 $! 2>/dev/null; do xdotool windowfocus $id key q; sleep 0.2; done"
+    command = [*COMMAND, "run", tiny_onnx, scenes / "0.png", "--show", "--backend", "cpu"]
+    script = f'"$@" & {press}; wait $!'
+    assert subprocess.run(["xvfb-run", "-a", "timeout", "60", "bash", "-c", script, "-", *command]).returncode == 0
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys, detrt.cli.main; print({'numpy', 'cv2', 'onnx', 'torch'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True, env=os.environ).strip() == "set()"

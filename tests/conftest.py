@@ -1,0 +1,75 @@
+import os
+
+import cv2
+import pytest
+from hypothesis import settings
+
+import detrt
+from detrt.cuda.machine import open_driver
+from detrt.errors import GpuUnavailableError
+from tests.doubles.host_driver import HostDriver
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        try:
+            open_driver()
+        except GpuUnavailableError as error:
+            pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["DETRT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", params=["emulated", pytest.param("real", marks=pytest.mark.gpu)])
+def driver(request):
+    return HostDriver() if request.param == "emulated" else open_driver()
+
+
+@pytest.fixture(scope="session")
+def tiny_model():
+    from tests import shapes
+
+    return shapes.trained()
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """A folder of images in which the tiny model finds things."""
+    from tests import shapes
+
+    folder = tmp_path_factory.mktemp("scenes")
+    for seed in range(6):
+        cv2.imwrite(str(folder / f"{seed}.png"), shapes.scene(2000 + seed, (240, 160))[0])
+    return folder
+
+
+def _export_tiny(model, scenes, path, **options):
+    from tests import shapes
+
+    assert detrt.export_onnx(model, path, labels=shapes.LABELS, check=scenes, **options).checked
+    return path
+
+
+@pytest.fixture(scope="session")
+def tiny_onnx(tiny_model, scenes, tmp_path_factory):
+    return _export_tiny(tiny_model, scenes, tmp_path_factory.mktemp("tiny") / "tiny.onnx")
+
+
+@pytest.fixture(scope="session")
+def tiny_batch_onnx(tiny_model, scenes, tmp_path_factory):
+    """A batch of four, on a square canvas that holds both orientations."""
+    return _export_tiny(tiny_model, scenes, tmp_path_factory.mktemp("tiny") / "batch.onnx", size=(192, 192), batch=4)
+
+
+@pytest.fixture(scope="session")
+def detr_onnx(tmp_path_factory):
+    """The real DETR-R50 at a small size, in a batch of two."""
+    path = tmp_path_factory.mktemp("detr") / "detr.onnx"
+    assert detrt.export_onnx("detr-resnet-50", path, size=(416, 416), short_side=256, batch=2).checked
+    return path

@@ -1,0 +1,210 @@
+"""A `tensorrt` module for the emulated GPU: NVIDIA's real bindings, with doubles for what needs a GPU.
+
+Each double may use only the names of the real class in that version, with a number of arguments that the
+real method takes. A plan holds the graph; ONNX Runtime runs its dense parts, and our plugins the rest.
+DOUBLE_FAULT makes things go wrong, and DOUBLE_LOG names a file that records each build's settings.
+"""
+
+import ctypes
+import inspect
+import json
+import os
+import pickle
+import re
+import signal
+import sys
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+
+import numpy as np
+import onnx
+
+from detrt.engines.graph import detection_nodes, tensor_types
+from tests.doubles import plugin_host
+from tests.doubles.bindings import real_bindings
+from tests.doubles.executors import tensors_at
+
+
+def _takes(real_method, count):
+    """Whether an overload in a pybind11 docstring takes `count` positional arguments, self included."""
+    for parameters in re.findall(r"^(?:\d+\. )?\w+\((self: .*)\) -> ", real_method.__doc__, re.MULTILINE):
+        total = len(re.findall(r"(?:^|, )\w+: ", parameters))
+        if total - parameters.count(" = ") <= count <= total:
+            return True
+    return False
+
+
+def specced(real):
+    class Double:
+        def __init_subclass__(cls):
+            for name, member in vars(cls).items():
+                if inspect.isfunction(member) and (name == "__init__" or name[0] != "_"):
+                    if name != "__init__" or "self: " in real.__init__.__doc__:
+                        count = len(inspect.signature(member).parameters)
+                        assert _takes(getattr(real, name), count), f"{real.__name__}.{name} differs"
+                elif name[0] != "_":
+                    assert hasattr(real, name), f"{real.__name__} has no {name}"
+
+        def __setattr__(self, name, value):
+            if name[0] != "_":
+                assert getattr(real, name).fset, f"{real.__name__}.{name} is read-only"
+            super().__setattr__(name, value)
+
+    return Double
+
+
+def _fault(name):
+    return os.environ.get("DOUBLE_FAULT") == name
+
+
+def make_tensorrt(version, libcuda):
+    real = real_bindings(version)
+    trt = ModuleType("tensorrt")
+    vars(trt).update({name: value for name, value in vars(real).items() if name[0] != "_"})
+    trt.__version__ = real.__version__
+    trt.DimsExprs = list  # only a real builder can make dimension expressions
+    trt.registry = registry = {}
+
+    def require_context():
+        assert libcuda.cuMemGetInfo_v2(*[ctypes.byref(ctypes.c_size_t())] * 2) == 0, "no context is current"
+
+    class Registry(specced(real.IPluginRegistry)):
+        def register_creator(self, creator, namespace):
+            assert isinstance(creator, real.IPluginCreatorV3One)
+            return registry.setdefault((creator.name, creator.plugin_version, namespace), creator) is creator
+
+    class Network(specced(real.INetworkDefinition)):
+        num_layers = 0  # pinning is tested on a real network, from TensorRT-RTX
+
+    class Parser(specced(real.OnnxParser)):
+        num_errors = 1
+
+        def __init__(self, network, logger):
+            self._network = network
+
+        def parse(self, data):
+            network = self._network
+            network._model = model = onnx.load_model_from_string(data)
+            assert not model.functions, "a local function would win over the plugin"
+            types = tensor_types(model.graph)
+            try:
+                network._layers = [
+                    plugin_host.PluginLayer.build(trt, registry, n, types) for n in detection_nodes(model)
+                ]
+            except ValueError as error:
+                self._error = error
+                return False
+            return True
+
+        def get_error(self, index):
+            return self._error
+
+    class TimingCache(specced(real.ITimingCache)):
+        def serialize(self):
+            return memoryview(b"timings")
+
+    class Config(specced(real.IBuilderConfig)):
+        def __init__(self):
+            self._flags, self._facts = {real.BuilderFlag.TF32}, {}
+
+        def set_flag(self, flag):
+            self._flags.add(flag)
+
+        def clear_flag(self, flag):
+            self._flags.discard(flag)
+
+        def set_memory_pool_limit(self, pool, size):
+            self._facts[pool.name] = size
+
+        def create_timing_cache(self, data):
+            self._facts["timings"] = data.decode()
+            return TimingCache() if data in (b"", b"timings") else None
+
+        def set_timing_cache(self, cache, ignore_mismatch):
+            return True
+
+    class Builder(specced(real.Builder)):
+        def __init__(self, logger):
+            assert isinstance(logger, real.ILogger)
+            require_context()
+            self._logger = logger
+
+        def create_network(self, flags):
+            network = Network()
+            network._strongly_typed = bool(flags >> int(real.NetworkDefinitionCreationFlag.STRONGLY_TYPED) & 1)
+            return network
+
+        def create_builder_config(self):
+            return Config()
+
+        def build_serialized_network(self, network, config):
+            monitor, model = config.progress_monitor, network._model
+            assert isinstance(monitor, real.IProgressMonitor)
+            monitor.phase_start("Building", None, 1)
+            assert monitor.step_complete("Building", 0) is True
+            monitor.phase_finish("Building")
+            if _fault("killed"):
+                os.kill(os.getpid(), signal.SIGKILL)
+            if _fault("plugins crash") and network._layers:
+                os.abort()
+            if _fault("no plan"):
+                self._logger.log(real.ILogger.ERROR, "no tactic fits")
+                return None
+            if log := os.environ.get("DOUBLE_LOG"):
+                facts = config._facts | {
+                    "flags": sorted(flag.name for flag in config._flags),
+                    "strongly_typed": network._strongly_typed,
+                    "half_weights": any(t.data_type == onnx.TensorProto.FLOAT16 for t in model.graph.initializer),
+                    "layouts": sorted({tensor[2] for layer in network._layers for tensor in layer.inputs}),
+                }
+                Path(log).write_text(json.dumps(facts))
+            return memoryview(pickle.dumps((model, network._layers)))
+
+    class Context(specced(real.IExecutionContext)):
+        def set_tensor_address(self, name, address):
+            assert address % 256 == 0
+            kind, shape = self._types[name]
+            dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(kind))
+            self._tensors.update(tensors_at({name: (shape, dtype)}, {name: address}))
+            return True
+
+        def execute_async_v3(self, stream):
+            if self._steps is None:
+                libcuda.cuStreamSynchronize(ctypes.c_void_p(stream))  # a first run may do what capture forbids
+                self._steps = plugin_host.program(trt, registry, libcuda, *self._plan, self._tensors)
+                if _fault("wrong boxes"):
+                    boxes = self._tensors["boxes"]
+                    self._steps.append(plugin_host.on_stream(libcuda, lambda: boxes.__iadd__(15)))
+            if _fault("synchronises") and libcuda.cuStreamSynchronize(ctypes.c_void_p(stream)):
+                return False
+            for step in self._steps:
+                step(stream)
+            return True
+
+    class Engine(specced(real.ICudaEngine)):
+        def get_tensor_shape(self, name):
+            return real.Dims(tensor_types(self._plan[0].graph)[name][1])
+
+        def create_execution_context(self):
+            context = Context()
+            context._plan, context._types = self._plan, tensor_types(self._plan[0].graph)
+            context._tensors, context._steps = {}, None
+            return context
+
+    class Runtime(specced(real.Runtime)):
+        def __init__(self, logger):
+            require_context()
+
+        def deserialize_cuda_engine(self, data):
+            engine = Engine()
+            engine._plan = pickle.loads(data)
+            return engine if all(layer.key in registry for layer in engine._plan[1]) else None
+
+    vars(trt).update(Builder=Builder, OnnxParser=Parser, Runtime=Runtime, get_plugin_registry=Registry)
+    return trt
+
+
+def install(version):
+    """What `import tensorrt` does on an emulated machine."""
+    sys.modules["tensorrt"] = module = make_tensorrt(version, ctypes.CDLL("libcuda.so.1"))
+    module.__spec__ = SimpleNamespace(name="tensorrt", submodule_search_locations=None, _initializing=False)

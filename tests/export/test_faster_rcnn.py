@@ -1,0 +1,134 @@
+import copy
+
+import numpy as np
+import onnx
+import pytest
+import torch
+import torchvision
+
+from benchmarks.parity import torchvision_reference
+from detrt import Detector, DetrtError, export_onnx
+from detrt.detections import size_of
+from detrt.matching import RAW_FRAME, compare
+from detrt.runtime.backend import detect_each
+from detrt.runtime.cpu import CpuBackend, resize
+from tests import oracles, shapes
+
+
+def scaled_frames_and_references(model, manifest, frames):
+    """Frames that are already at the model's scale, and torchvision's detections on the same canvas."""
+    for _ in range(2):  # scaling a scaled frame can lose a last pixel
+        frames = [resize(frame, manifest.resize.fitted(size_of(frame), manifest.canvas), False) for frame in frames]
+    assert all(manifest.resize.fitted(size_of(frame), manifest.canvas) == size_of(frame) for frame in frames)
+    return frames, [torchvision_reference(model)(frame, manifest.canvas) for frame in frames]
+
+
+def test_the_tiny_model_has_learnt_every_class(tiny_model):
+    found = [oracles.torchvision_detections(tiny_model, shapes.scene(3000 + seed)[0]) for seed in range(10)]
+    assert {kind for one in found for kind in one.class_id[one.confidence > 0.7]} == {1, 2, 3}
+
+
+@pytest.mark.parametrize("model", ["tiny_onnx", "tiny_batch_onnx"])
+def test_same_pixels_give_torchvisions_detections(tiny_model, model, request):
+    backend = CpuBackend(request.getfixturevalue(model))
+    frames, expected = scaled_frames_and_references(tiny_model, backend.manifest, shapes.awkward_frames().values())
+    found = detect_each(backend, frames)
+    oracles.assert_same_detections(expected, found, 30, at_least=30)
+    assert len(found[1]) == 0  # blank
+    assert all((one.confidence[:-1] >= one.confidence[1:]).all() for one in found)
+
+
+def test_raw_frames_give_torchvisions_detections(tiny_model, tiny_onnx):
+    frames = [shapes.scene(4000 + seed, [(300, 200), (111, 74), (961, 641)][seed % 3])[0] for seed in range(30)]
+    with Detector(tiny_onnx, conf=0.05, backend="cpu") as detect:
+        agreement = compare([(oracles.torchvision_detections(tiny_model, f), detect(f)) for f in frames], RAW_FRAME)
+    assert agreement.matched >= 0.95 * (agreement.matched + agreement.swapped + agreement.missed) > 40, str(agreement)
+
+
+def test_an_unused_slot_is_empty_and_padding_is_ignored(tiny_batch_onnx):
+    session = CpuBackend(tiny_batch_onnx)._session
+    image = np.zeros((4, 192, 192, 3), np.uint8)
+    image[1::2] = np.random.default_rng(0).integers(0, 256, (192, 192, 3))
+    image[:2, :128, :160] = shapes.scene(1000)[0]
+    outputs = session.run(None, {"image": image, "size": np.array([[160, 128]] * 2 + [[0, 0]] * 2, np.int32)})
+    assert (outputs[3] > 0).tolist() == [True, True, False, False]
+    for output in outputs:
+        np.testing.assert_allclose(output[0], output[1], atol=1e-4)
+        assert np.isfinite(output).all()
+
+
+@pytest.mark.parametrize("model", ["tiny_onnx", "detr_onnx"])
+def test_the_file_is_standard_fixed_and_private(model, request):
+    path = request.getfixturevalue(model)
+    graph = onnx.load(path)
+    onnx.checker.check_model(graph, full_check=True)
+    nodes = [*graph.graph.node, *(node for function in graph.functions for node in function.node)]
+    assert not {node.op_type for node in nodes} & {"If", "NonZero"}
+    assert {node.domain for node in nodes} <= {"", "detrt"}
+    tensors = [value.type.tensor_type for value in (*graph.graph.input, *graph.graph.value_info, *graph.graph.output)]
+    assert onnx.TensorProto.DOUBLE not in {t.elem_type for t in tensors} | {
+        t.data_type for t in graph.graph.initializer
+    }
+    assert all(dim.dim_value > 0 for tensor in tensors for dim in tensor.shape.dim)
+    assert (graph.ir_version, graph.opset_import[0].version) == (9, 19)
+    assert [value.name for value in graph.graph.output] == ["boxes", "scores", "classes", "count"]
+    assert b"site-packages" not in path.read_bytes()
+
+
+def test_a_wrong_export_is_not_written(tiny_model, scenes, tmp_path, monkeypatch):
+    from detrt.export import faster_rcnn
+
+    right = faster_rcnn.xyxy_to_cxcywh
+    monkeypatch.setattr(faster_rcnn, "xyxy_to_cxcywh", lambda boxes: right(boxes) + 0.5)
+    path = tmp_path / "model.onnx"
+    path.write_text("an earlier export")
+    with pytest.raises(DetrtError, match="failed its check against PyTorch on the same pixels"):
+        export_onnx(tiny_model, path, check=scenes)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["an earlier export"]
+
+
+def test_no_detections_is_inconclusive_and_the_live_model_is_left_alone(tiny_model, tmp_path, caplog):
+    model = copy.deepcopy(tiny_model).train()
+    model.roi_heads.box_predictor.cls_score.bias.data[0] = 1000
+    manifest = export_onnx(model, tmp_path / "model.onnx")
+    assert not manifest.checked
+    assert manifest == CpuBackend(tmp_path / "model.onnx").manifest
+    assert "--check IMAGES" in caplog.text
+    assert model.training
+
+
+def test_a_count_past_tensorrts_limit_is_refused(tiny_model, tmp_path):
+    model = copy.deepcopy(tiny_model)
+    model.rpn._pre_nms_top_n["testing"] = 4000
+    with pytest.raises(DetrtError, match="rpn_pre_nms_top_n_test is 4000"):
+        export_onnx(model, tmp_path / "model.onnx")
+
+
+def test_r50_fpn_from_a_checkpoint(tmp_path):
+    """Untrained, but with heads scaled to give varied scores, so that the export's own check has work."""
+    torch.manual_seed(0)
+    from benchmarks.common import seeded_faster_rcnn
+
+    torch.save(seeded_faster_rcnn(classes=4).state_dict(), tmp_path / "weights.pth")
+    manifest = export_onnx(
+        "fasterrcnn_resnet50_fpn", tmp_path / "model.onnx", weights=tmp_path / "weights.pth", short_side=192
+    )
+    assert manifest.checked
+    assert (manifest.canvas, manifest.labels) == ((320, 192), ("background", "class_1", "class_2", "class_3"))
+
+
+def test_bad_checkpoints_are_named(tmp_path):
+    def export(name):
+        export_onnx("fasterrcnn_resnet50_fpn", tmp_path / "model.onnx", weights=tmp_path / name)
+
+    torch.save({"backbone.body.conv1.weight": torch.zeros(1)}, tmp_path / "partial.pth")
+    torch.save(torchvision.ops.MLP(1, [1]), tmp_path / "pickled.pth")
+    (tmp_path / "cut.pth").write_bytes((tmp_path / "partial.pth").read_bytes()[:300])
+    for name, message in (
+        ("partial.pth", r"partial\.pth does not fit .* backbone\.body\.bn1\.weight is missing"),
+        ("pickled.pth", "could run code"),
+        ("cut.pth", r"cut\.pth is truncated"),
+        ("absent.pth", "does not exist"),
+    ):
+        with pytest.raises(DetrtError, match=message):
+            export(name)
