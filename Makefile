@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCE ?= detrt/assets/astronaut.jpg
+SOURCE ?= examples/coffee.jpg
 
 # The extra for this machine's GPU, if it has one. A Jetson also needs JetPack's own Python packages.
 ifneq ($(wildcard /etc/nv_tegra_release),)

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
 from detrt.errors import DetrtError
 
 SAMPLE_PHOTO = Path(__file__).parent / "assets" / "astronaut.jpg"
 
 
 def cache_dir() -> Path:
+    from platformdirs import user_cache_path
+
     path = Path(os.environ.get("DETRT_CACHE") or user_cache_path("detrt"))
     path.mkdir(parents=True, exist_ok=True)
     return path

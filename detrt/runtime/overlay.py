@@ -16,8 +16,9 @@ Rectangle = tuple[int, int, int, int]
 
 @lru_cache(maxsize=1024)
 def class_colour(class_id: int) -> Colour:
-    """BGR. Steps of the golden ratio keep neighbouring ids far apart; all are light enough for dark text."""
-    red, green, blue = colorsys.hsv_to_rgb((0.8 + class_id * 0.618034) % 1, 0.66, 1.0)
+    """BGR, light enough for dark text. Irrational steps in hue and saturation keep the ids apart."""
+    hue, saturation = (0.8 + class_id * 0.618034) % 1, 0.3 + 0.45 * ((0.45 + class_id * 0.414214) % 1)
+    red, green, blue = colorsys.hsv_to_rgb(hue, saturation, 1.0)
     return round(255 * blue), round(255 * green), round(255 * red)
 
 

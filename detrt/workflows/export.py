@@ -78,18 +78,18 @@ def export_onnx(
         family.labels = fit_labels(labels, len(family.labels), family.background)
     if short_side:
         family.resize = family.resize.with_short_side(short_side)
-    graph, manifest = _trace(family, canvas or family.resize.canvas_for(like), batch)
+    graph, manifest = trace_family(family, canvas or family.resize.canvas_for(like), batch)
 
     with atomic(path) as draft:
-        _save(graph, manifest, draft)
+        save_model(graph, manifest, draft)
         results = compare_with_pytorch(family, draft, images)
         cure = "Nothing was written. The model may have parts that detrt does not reproduce."
         manifest = replace(manifest, checked=conclude(results, "The exported model", cure))
-        _save(graph, manifest, draft)
+        save_model(graph, manifest, draft)
     return manifest
 
 
-def _trace(family: "Family", canvas: Size, batch: int) -> tuple[onnx.ModelProto, Manifest]:
+def trace_family(family: "Family", canvas: Size, batch: int) -> tuple[onnx.ModelProto, Manifest]:
     from detrt.export.ops import OpaqueOperators
     from detrt.export.trace import trace
 
@@ -98,7 +98,7 @@ def _trace(family: "Family", canvas: Size, batch: int) -> tuple[onnx.ModelProto,
     return graph, family.manifest(canvas, batch, tensor_types(graph.graph)["scores"][1][1])
 
 
-def _save(graph: onnx.ModelProto, manifest: Manifest, path: Path) -> None:
+def save_model(graph: onnx.ModelProto, manifest: Manifest, path: Path) -> None:
     onnx.helper.set_model_props(graph, manifest.to_metadata())
     path.write_bytes(graph.SerializeToString())
 
