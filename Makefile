@@ -3,11 +3,17 @@ BIN := .venv/bin
 SOURCE ?= examples/coffee.jpg
 
 # The extra for this machine's GPU, if it has one. A Jetson also needs JetPack's own Python packages.
+# From 2.11 on, PyTorch's wheels require CUDA 13's bindings, and so does TensorRT-RTX.
+FOR_test := ,rtx
 ifneq ($(wildcard /etc/nv_tegra_release),)
 GPU := ,jetson
+FOR_test :=
+PINS := 'torch<2.11; python_version == "3.10"'
 VENV_FLAGS := --system-site-packages
 else ifneq ($(shell nvidia-smi 2>/dev/null | grep 'CUDA Version: 12'),)
 GPU := ,gpu-cu12
+FOR_test :=
+PINS := 'torch<2.11'
 else ifneq ($(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),)
 GPU := ,gpu
 endif
@@ -29,7 +35,7 @@ test: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 setup: .venv/installed-test .venv/tensorrt-bindings
 
@@ -38,7 +44,7 @@ $(BIN)/pip:
 	$(BIN)/python -m pip install --quiet --upgrade pip
 
 .venv/installed-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --quiet --editable ".[$*$(GPU)]"
+	$(BIN)/python -m pip install --quiet --editable ".[$*$(FOR_$*)$(GPU)]" $(PINS)
 	touch $@
 
 # Only the bindings, which the tests import over empty libraries. Tests skip a release with no wheel here.

@@ -11,8 +11,6 @@ import torch
 import torchvision
 
 from detrt.detections import Detections, Image
-from detrt.files import SAMPLE_PHOTO
-from detrt.runtime.sources import read_image
 
 DETR = "facebook/detr-resnet-50"
 FASTER_RCNN = "fasterrcnn_resnet50_fpn"
@@ -24,27 +22,6 @@ def torchvision_model(weights: Path) -> Any:
     model = torchvision.models.get_model(FASTER_RCNN, weights=None, weights_backbone=None, num_classes=classes)
     model.load_state_dict(state)
     return model.eval()
-
-
-def seeded_faster_rcnn(classes: int = 91) -> Any:
-    """Untrained, but scaled so that activations are tame and a few hundred boxes pass the score threshold."""
-    torch.manual_seed(0)
-    model = torchvision.models.get_model(FASTER_RCNN, weights=None, weights_backbone=None, num_classes=classes)
-    pixels = rgb_tensor(read_image(SAMPLE_PHOTO)) / 255
-    with torch.no_grad():
-        for name, layer in model.backbone.named_modules():
-            if isinstance(layer, torch.nn.BatchNorm2d):
-                layer.momentum = 1.0
-                layer.weight.fill_(0.2 if name.endswith("bn3") else 1.0)
-        model.backbone.train()(model.transform.normalize(pixels)[None])  # sets the batch-norm statistics
-        scorer, logits = model.roi_heads.box_predictor.cls_score, []
-        with scorer.register_forward_hook(lambda _, __, output: logits.append(output)):
-            model.eval()([pixels])
-        spread = 1.5 / logits[0].std(0)
-        scorer.weight *= spread[:, None]
-        scorer.bias.copy_((scorer.bias - logits[0].mean(0)) * spread)
-        scorer.bias[0] += 7.5 if classes > 20 else 4.5
-    return model
 
 
 def transformers_model() -> tuple[Any, Any]:

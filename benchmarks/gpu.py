@@ -12,9 +12,10 @@ from pathlib import Path
 
 import cv2
 import torch
+import torchvision
 from torchvision.transforms.functional import normalize
 
-from benchmarks import common
+from benchmarks import common, zoo
 from benchmarks.torch_executor import to_half, torch_backend
 from detrt.canvas import ResizeRule
 from detrt.cuda.driver import Driver
@@ -35,7 +36,7 @@ def faster_rcnn(rule: ResizeRule) -> tuple[Family, Peer]:
     def detect(model: torch.nn.Module, pixels: torch.Tensor) -> object:
         return [value.cpu() for value in model([pixels])[0].values()]
 
-    model = common.seeded_faster_rcnn()
+    model = zoo.torchvision_detector(common.FASTER_RCNN)
     model.transform.min_size, model.transform.max_size = (rule.short_side,), rule.long_side
     return FasterRCNNFamily(model, common.FASTER_RCNN), (model, detect)
 
@@ -51,15 +52,15 @@ def detr(rule: ResizeRule) -> tuple[Family, Peer]:
         return common.detr_detections(output.logits[0], output.pred_boxes[0], size)
 
     torch.manual_seed(0)
-    family = DetrFamily(Detr(DetrConfig(classes=91)), common.DETR, rule)
+    family = DetrFamily(Detr(DetrConfig(classes=91), torchvision.models.resnet50()), common.DETR, rule)
     config = transformers.DetrConfig(backbone_config=transformers.ResNetConfig(out_features=["stage4"]), num_labels=91)
     return family, (transformers.DetrForObjectDetection(config).eval(), detect)
 
 
 def engine_backend(family: Family, frame: Image, folder: Path, precision: str) -> Backend:
     """Unchecked: seeded weights have too many near-ties for a comparison of detections to mean much."""
-    from detrt.engines.builder import Job
-    from detrt.engines.child import build_in_child
+    from detrt.engines.builder import Job, build_plan
+    from detrt.engines.child import in_child
     from detrt.engines.plugins import PLUGINS
     from detrt.engines.sidecar import Sidecar
     from detrt.runtime.engine import open_engine
@@ -68,7 +69,7 @@ def engine_backend(family: Family, frame: Image, folder: Path, precision: str) -
     library, model, plan = load_library(), folder / "model.onnx", folder / "model.engine"
     graph, manifest = trace_family(family, family.resize.canvas_for(size_of(frame)), 1)
     save_model(graph, manifest, model)
-    build_in_child(Job(str(model), str(plan), library.name, precision, library.has_plugins, None))
+    in_child("The build", build_plan, Job(str(model), str(plan), library.name, precision, library.has_plugins, None))
     facts = precision, library.name, library.version, open_driver().device.capability
     return open_engine(plan, Sidecar(manifest, model.name, *facts, "", PLUGINS if library.has_plugins else {}, False))
 

@@ -18,6 +18,7 @@ from detrt import build_engine, export_onnx
 from detrt.canvas import ResizeRule, Size
 from detrt.cuda.machine import open_driver
 from detrt.detections import Detections, Image, size_of
+from detrt.export.faster_rcnn import features_of
 from detrt.matching import ENGINE, RAW_FRAME, SAME_PIXELS, compare
 from detrt.runtime.backend import detect_each
 from detrt.runtime.cpu import resize
@@ -39,7 +40,7 @@ def torchvision_reference(model: torch.nn.Module) -> Reference:
             (found,) = model([pixels])
         else:
             images = ImageList(_padded(model.transform.normalize(pixels)[None], canvas), [frame.shape[:2]])
-            features = model.backbone(images.tensors)
+            features = features_of(model.backbone, images.tensors)
             (found,), _ = model.roi_heads(features, model.rpn(images, features)[0], images.image_sizes)
         return common.as_detections(found["boxes"], found["scores"], found["labels"])
 

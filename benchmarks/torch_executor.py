@@ -51,7 +51,7 @@ class KernelOperators:
     def roi_align(self, op: MultiLevelRoIAlign, boxes: Tensor, features: list[Tensor]) -> Tensor:
         boxes, levels = boxes.contiguous(), [level.permute(0, 2, 3, 1).contiguous() for level in features]
         channels, half = levels[0].shape[3], levels[0].dtype == torch.float16
-        pooled = levels[0].new_empty(*boxes.shape[:2], op.output_size, op.output_size, channels)
+        pooled = levels[0].new_empty(*boxes.shape[:2], op.output_height, op.output_width, channels)
         pyramid = Pyramid([level.data_ptr() for level in levels], [level.shape for level in features], half, channels)
         self.kernels.roi_align(op, boxes.data_ptr(), boxes.shape[1], pyramid, pooled.data_ptr(), self.stream)
         self._finish(boxes)
@@ -110,6 +110,6 @@ def torch_backend(family: Family, canvas: Size, driver: Driver, device: str, hal
     """Moves the family's model to `device`, which is "cpu" for the emulated GPU."""
     ops = KernelOperators(driver)
     model = family.fixed_shape(canvas, ops).to(device, memory_format=torch.channels_last)
-    manifest = family.manifest(canvas, 1, model.nms.max_output if hasattr(model, "nms") else model.config.queries)
+    manifest = family.manifest(canvas, 1, model.nms.max_output if hasattr(model, "nms") else model.config.detections)
     model = to_half(model) if half else model
     return GpuBackend(manifest, driver, lambda addresses: TorchExecutor(model, ops, manifest, addresses, half))

@@ -27,6 +27,7 @@ class ResizeRule:
     style: Literal["torchvision", "detr"]
     short_side: int = 800
     long_side: int = 1333
+    stretch: Size | None = None  # for a model trained on frames stretched to this size
 
     @property
     def antialias(self) -> bool:
@@ -38,6 +39,8 @@ class ResizeRule:
 
     def scaled(self, frame: Size) -> Size:
         """The size that the model's own library would give this frame, to the pixel."""
+        if self.stretch:
+            return self.stretch
         short, long = sorted(frame)
         if self.style == "torchvision":
             scale = min(self.short_side / short, self.long_side / long)
@@ -58,4 +61,6 @@ class ResizeRule:
 
     def canvas_for(self, frame: Size | None = None) -> Size:
         """The smallest canvas for `frame`; by default, one that holds every landscape frame."""
-        return round_canvas(self.scaled(frame) if frame else (self.long_side, self.short_side))
+        if frame and min(frame) < 1:
+            raise DetrtError(f"{frame} is not a frame size. Give (width, height) in pixels.")
+        return round_canvas(self.scaled(frame) if frame else self.stretch or (self.long_side, self.short_side))

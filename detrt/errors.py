@@ -12,6 +12,10 @@ class GpuUnavailableError(DetrtError):
     """The GPU, its driver, a CUDA binding or TensorRT is missing or broken."""
 
 
+class EngineError(DetrtError):
+    """TensorRT cannot parse, build, load or run a model."""
+
+
 def install_command(extra: str) -> str:
     return f'pip install ".[{extra}]" (in the detrt checkout)'
 

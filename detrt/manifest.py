@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +45,8 @@ class Manifest:
     max_detections: int
     score_threshold: float  # nothing at or below it leaves the graph
     checked: bool = False
+    assumed: dict[str, str] = field(default_factory=dict)  # settings that the checkpoint did not hold
+    accuracy: dict[str, float] = field(default_factory=dict)  # ap and ap50, if measured at export
 
     def to_dict(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **asdict(self)}
@@ -53,7 +55,8 @@ class Manifest:
     def from_dict(cls, data: Mapping[str, Any], path: Path) -> "Manifest":
         fields = without_version(data, FORMAT_VERSION, path)
         fields |= {name: tuple(fields[name]) for name in ("labels", "canvas", "mean", "std")}
-        fields["resize"] = ResizeRule(**fields["resize"])
+        stretch = fields["resize"]["stretch"]
+        fields["resize"] = ResizeRule(**{**fields["resize"], "stretch": stretch and tuple(stretch)})
         return cls(**fields)
 
     @classmethod

@@ -33,10 +33,12 @@ class MultiLevelRoIAlign:
     """torchvision's RoIAlign (aligned=False), with each box read from the level that suits its area.
 
     In:  boxes float32 [B, R, 4] xyxy in canvas pixels, then one feature map [B, C, H, W] per level.
-    Out: [B, R, P, P, C], in the features' type.
+    Out: [B, R, P, Q, C], in the features' type.
     """
 
-    output_size: int  # P
-    sampling_ratio: int  # samples along each side of a bin
+    output_height: int  # P
+    output_width: int  # Q
+    sampling_ratio: int  # samples along each side of a bin; 0 takes one per feature pixel
+    max_pooling: int  # 1 for torchvision's roi_pool instead: the maximum over whole pixels, on one level
     scales: tuple[float, ...]  # per level: feature pixels per canvas pixel
     min_areas: tuple[float, ...]  # per level: a box goes to the last level whose value it reaches

@@ -5,7 +5,7 @@ import torch
 import torchvision
 
 from detrt.detections import Detections, size_of
-from detrt.export.faster_rcnn import read_pooler
+from detrt.export.pooling import RoIMaxPool, read_pooler
 from detrt.matching import SAME_PIXELS, compare
 from detrt.operators import BatchedNMS
 
@@ -46,9 +46,17 @@ def nms(op, boxes, scores):
     return (*best, counts)
 
 
-def roi_align_case(seed, channels=16, levels=3, side=7, samples=2, dtype=np.float32):
+POOLERS = {
+    "pyramid": (3, 7, 2),  # levels, output size, sampling ratio
+    "one level, oblong": (1, (3, 4), 3),
+    "adaptive": (3, 3, -1),
+    "max": (1, 7, None),
+}
+
+
+def roi_align_case(kind="pyramid", channels=16, dtype=np.float32):
     """The operator, its inputs and torchvision's result. Boxes reach every level and past every border."""
-    rng = np.random.default_rng(seed)
+    rng, (levels, side, samples) = np.random.default_rng(0), POOLERS[kind]
     features = [rng.normal(size=(2, channels, 24 >> i, 32 >> i)).astype(dtype) for i in range(levels)]
     corner = rng.uniform(-12, 110, (2, 30, 2))
     boxes = np.concatenate(
@@ -57,7 +65,11 @@ def roi_align_case(seed, channels=16, levels=3, side=7, samples=2, dtype=np.floa
     boxes[0, :4] = [0, 0, 0, 0], [0, 0, 128, 96], [8, 8, 40, 40], [4, 4, 20, 20]  # empty, whole, on two level borders
     boxes = boxes.astype(np.float32)
     pyramid = {str(i): torch.tensor(level).float() for i, level in enumerate(features)}
-    pooler = torchvision.ops.MultiScaleRoIAlign(list(pyramid), side, samples, canonical_scale=32)
+    pooler = (
+        torchvision.ops.MultiScaleRoIAlign(list(pyramid), side, samples, canonical_scale=32)
+        if samples
+        else RoIMaxPool(side, stride=4)
+    )
     expected = pooler(pyramid, list(torch.tensor(boxes)), [(96, 128)] * 2)
     return (
         read_pooler(pooler, pyramid, (128, 96)),

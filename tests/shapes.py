@@ -78,6 +78,7 @@ def untrained():
 
 def trained(steps=300):
     torch.manual_seed(0)
+    torch.set_num_threads(1)  # the weights must not depend on the number of cores
     model = untrained().train()
     optimiser = torch.optim.AdamW(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 6e-3, total_steps=steps)

@@ -3,6 +3,7 @@
 import ctypes
 import logging
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from cuda.bindings import driver as cu
@@ -31,7 +32,12 @@ class BindingsDriver(Driver):
         )
         name = _call(cu.cuDeviceGetName, 256, device).partition(b"\0")[0].decode()
         self.device = Device(name, 10 * major + minor, bool(integrated))
-        self._context = _call(cu.cuDevicePrimaryCtxRetain, device)
+        self._handle = device
+
+    @cached_property
+    def _context(self) -> Any:
+        """Made on first use: it takes hundreds of megabytes, which a build in a child process may need."""
+        return _call(cu.cuDevicePrimaryCtxRetain, self._handle)
 
     def _push(self) -> None:
         _call(cu.cuCtxPushCurrent, self._context)

@@ -10,6 +10,8 @@ from typing import Any
 
 from detrt.canvas import Size
 from detrt.cuda.driver import CudaError, Driver
+from detrt.cuda.machine import install_advice
+from detrt.errors import GpuUnavailableError
 from detrt.operators import MAX_LEVELS, MAX_TOP_K, BatchedNMS, MultiLevelRoIAlign
 
 ALIGNMENT = 256
@@ -46,7 +48,8 @@ class RoiAlignArgs(Structure):
     _fields_ = (
         ("levels", Level * MAX_LEVELS),
         *_fields(c_void_p, "boxes pooled"),
-        *_fields(c_int, "level_count boxes_per_image channels pixel_stride output_size sampling_ratio"),
+        *_fields(c_int, "level_count boxes_per_image channels pixel_stride"),
+        *_fields(c_int, "output_height output_width sampling_ratio max_pooling"),
     )
 
 
@@ -110,7 +113,7 @@ class Kernels:
         args = RoiAlignArgs(
             (Level * MAX_LEVELS)(*(Level(at, shape[2], shape[3], *rest) for at, shape, *rest in levels)),
             *(boxes, pooled, len(op.scales), per_image, channels),
-            *(pyramid.pixel_stride, op.output_size, op.sampling_ratio),
+            *(pyramid.pixel_stride, op.output_height, op.output_width, op.sampling_ratio, op.max_pooling),
         )
         name, pack = ("roi_align_float16", 8) if pyramid.half else ("roi_align_float32", 4)
         if pyramid.pixel_stride and channels % pack == 0:
@@ -141,4 +144,7 @@ class Kernels:
 
 @cache
 def kernels_for(driver: Driver) -> Kernels:
-    return Kernels(driver)
+    try:
+        return Kernels(driver)
+    except (CudaError, RuntimeError) as error:  # the bindings raise RuntimeError for a missing NVRTC
+        raise GpuUnavailableError(f"The CUDA kernels do not load ({error}). {install_advice()}") from error

@@ -1,7 +1,8 @@
-"""Builds a plan in this process. `child.py` calls it in a process of its own."""
+"""Builds a plan in this process. The build workflow calls it in a child."""
 
 import hashlib
-from collections.abc import Callable
+import logging
+import time
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,10 +16,12 @@ from detrt.cuda.machine import open_driver
 from detrt.engines import half, lowering, plugins
 from detrt.engines.graph import load_model
 from detrt.engines.library import Library, load_library
-from detrt.errors import DetrtError
+from detrt.errors import EngineError
 from detrt.files import atomic, cache_dir
 
-Progress = Callable[[str], None]
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_REPORTS = 3
 
 
 @dataclass(frozen=True)
@@ -60,26 +63,28 @@ def pin_outside_trunk(trt: Any, network: Any) -> None:
         if layer.type in carriers and not any(t.name in exact or t.is_network_output for t in outputs):
             continue
         exact.update(tensor.name for tensor in inputs)
-        if layer.type not in unpinnable and outputs[0].dtype == trt.float32:
+        compares_floats = layer.type == kinds.ELEMENTWISE and inputs[0].dtype == trt.float32
+        if layer.type not in unpinnable and (outputs[0].dtype == trt.float32 or compares_floats):
             layer.precision = trt.float32
             for slot, tensor in enumerate(outputs):
                 if tensor.dtype == trt.float32:
                     layer.set_output_type(slot, trt.float32)
 
 
-def _monitor(trt: Any, progress: Progress) -> Any:
+def _monitor(trt: Any) -> Any:
     class Monitor(trt.IProgressMonitor):
         def __init__(self) -> None:
             trt.IProgressMonitor.__init__(self)
             self.steps: dict[str, int] = {}
+            self.began = self.reported = time.monotonic()
 
         def phase_start(self, phase: str, parent: str | None, steps: int) -> None:
             self.steps[phase] = steps
 
         def step_complete(self, phase: str, step: int) -> bool:
-            # TensorRT may report from several threads.
-            outer = list(self.steps)[-2:-1]
-            progress(" > ".join([*outer, f"{phase} {step + 1}/{self.steps.get(phase, '?')}"]))
+            if (now := time.monotonic()) > self.reported + _SECONDS_BETWEEN_REPORTS:
+                self.reported = now
+                log.info("  %3.0f s  %s %d/%s", now - self.began, phase, step + 1, self.steps.get(phase, "?"))
             return True
 
         def phase_finish(self, phase: str) -> None:
@@ -98,27 +103,29 @@ def _attach_timing_cache(config: Any, library: Library, driver: Driver) -> tuple
     return timings, path
 
 
-def build_plan(job: Job, progress: Progress) -> None:
+def build_plan(job: Job) -> None:
     library = load_library(job.library)
     trt = library.api
     driver = None if job.target else open_driver()
     graph = prepare(load_model(Path(job.model))[0], library, job.precision, job.plugins).SerializeToString()
 
     with driver.current() if driver else nullcontext():
-        if driver and job.plugins:
-            plugins.register(trt, kernels_for(driver))
+        if driver:
+            kernels = kernels_for(driver)  # running the engine will need them, so fail now if they cannot load
+            if job.plugins:
+                plugins.register(trt, kernels)
         builder = trt.Builder(library.logger)
         network = library.create_network(builder)
         parser = trt.OnnxParser(network, library.logger)  # owns the weights until the build ends
         if not parser.parse(graph):
             reasons = "; ".join(str(parser.get_error(index)) for index in range(parser.num_errors))
-            raise DetrtError(f"{library} cannot parse {job.model}: {reasons}")
+            raise EngineError(f"{library} cannot parse {job.model}: {reasons}")
         if job.precision == "fp16" and not library.strongly_typed:
             pin_outside_trunk(trt, network)
 
         config = builder.create_builder_config()
         library.configure(config, job.precision, job.target)
-        config.progress_monitor = monitor = _monitor(trt, progress)  # noqa: F841 (it must outlive the build)
+        config.progress_monitor = monitor = _monitor(trt)  # noqa: F841 (it must outlive the build)
         timings = None
         if driver:
             # Half is left for the weights and activations; on a Jetson, for the system too.
@@ -128,7 +135,7 @@ def build_plan(job: Job, progress: Progress) -> None:
 
         plan = builder.build_serialized_network(network, config)
         if plan is None:
-            raise DetrtError(f"{library} cannot build {job.model}: {library.recent_errors()}")
+            raise EngineError(f"{library} cannot build {job.model}: {library.recent_errors()}")
         Path(job.plan).write_bytes(plan)
         if timings is not None:
             with atomic(timings_path) as draft:

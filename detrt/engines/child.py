@@ -1,66 +1,71 @@
-"""Builds in a child process: TensorRT can abort, or be killed for memory, and its memory is returned."""
+"""Calls a function in a child process. TensorRT can abort, spoil the CUDA context or be killed for memory."""
 
-import json
 import logging
 import os
+import pickle
 import signal
 import subprocess
 import sys
 import tempfile
-import time
-from dataclasses import asdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
 
-from detrt.engines.builder import Job, build_plan
-from detrt.errors import DetrtError
+from detrt.errors import DetrtError, EngineError
 
 log = logging.getLogger(__name__)
 
-_PROGRESS, _ERROR = "detrt-progress ", "detrt-error "
-_SECONDS_BETWEEN_REPORTS = 3
+T = TypeVar("T")
+
+_LOG_LINE = "detrt-log "
 _SIGKILL = 9
 
 
-class BuildError(DetrtError):
-    """TensorRT made no plan, or a wrong one."""
-
-
-def build_in_child(job: Job) -> None:
-    # The child imports from where this process does, and not from the working folder.
-    start = f"import sys; sys.path[:] = {sys.path!r}; from detrt.engines.child import main; main()"
-    command = [sys.executable, "-c", start, json.dumps(asdict(job))]
-    error, began = None, time.monotonic()
-    with tempfile.TemporaryFile() as noise:
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=noise, text=True, errors="replace") as child:
+def in_child(what: str, function: Callable[..., T], *args: Any) -> T:
+    """Returns its result or raises its DetrtError, and passes on its log. `what` names it in messages."""
+    # The child imports from where this process does, and does not run this process's main script again.
+    start = f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; from {__name__} import main; main()"
+    with tempfile.TemporaryDirectory() as folder:
+        task, outcome, noise = (Path(folder, name) for name in ("task", "outcome", "noise"))
+        task.write_bytes(pickle.dumps((function, args, log.getEffectiveLevel())))
+        command = [sys.executable, "-c", start, str(task), str(outcome)]
+        with (
+            noise.open("wb") as errors,
+            subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True, errors="replace") as child,
+        ):
             try:
-                reported = began
                 for line in child.stdout or ():
-                    if line.startswith(_ERROR):
-                        error = json.loads(line.removeprefix(_ERROR))
-                    elif line.startswith(_PROGRESS) and time.monotonic() > reported + _SECONDS_BETWEEN_REPORTS:
-                        reported = time.monotonic()
-                        log.info("  %3.0f s  %s", reported - began, line.removeprefix(_PROGRESS).strip())
+                    if line.startswith(_LOG_LINE):
+                        level, _, message = line.removeprefix(_LOG_LINE).partition(" ")
+                        log.log(int(level), "%s", message.rstrip())
             except BaseException:
                 child.kill()
                 raise
         if child.returncode:
-            noise.seek(0)
-            raise BuildError(error or _explain(child.returncode, noise.read()[-1500:].decode(errors="replace")))
+            raise _explain(what, child.returncode, noise.read_bytes()[-1500:].decode(errors="replace"))
+        result = pickle.loads(outcome.read_bytes())
+    if isinstance(result, Exception):
+        raise result
+    return result
 
 
-def _explain(status: int, last_words: str) -> str:
+def _explain(what: str, status: int, last_words: str) -> DetrtError:
     if status == -_SIGKILL:
-        return (
-            "The build was killed, most likely because memory ran out. Close other programs, add swap "
+        return DetrtError(
+            f"{what} was killed, most likely because memory ran out. Close other programs, add swap "
             "(on a Jetson, stop the desktop too), or export with a smaller --size or --batch."
         )
     how = f"crashed with {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-    return f"The build {how}. Its last output:\n{last_words.strip()}"
+    return EngineError(f"{what} {how}. Its last output: {last_words.strip() or 'none'}")
 
 
 def main() -> None:
+    function, args, level = pickle.loads(Path(sys.argv[1]).read_bytes())
+    logging.basicConfig(stream=sys.stdout, format=f"{_LOG_LINE}%(levelno)d %(message)s")
+    logging.getLogger("detrt").setLevel(level)
     try:
-        build_plan(Job(**json.loads(sys.argv[1])), lambda step: print(_PROGRESS + step, flush=True))
+        result = function(*args)
     except (DetrtError, OSError) as error:
-        print(f"\n{_ERROR}{json.dumps(str(error))}", flush=True)
-        os._exit(1)
-    os._exit(0)  # skips the libraries' teardown, which could only spoil a finished build
+        result = error
+    Path(sys.argv[2]).write_bytes(pickle.dumps(result))
+    os._exit(0)  # skips the libraries' teardown, which could only spoil finished work

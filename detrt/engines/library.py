@@ -1,6 +1,7 @@
 """Loads TensorRT or TensorRT-RTX. Every difference between them and their versions is in this module."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -63,6 +64,15 @@ class Library:
             config.num_compute_capabilities = 1
             capability = getattr(self.api.ComputeCapability, f"SM{target}" if target else "CURRENT")
             config.set_compute_capability(capability, 0)
+
+    def create_context(self, engine: Any, allocate: Callable[[int], int]) -> Any:
+        """None if it fails. An RTX engine that can be captured must be given its scratch memory."""
+        if self.name == STANDARD:
+            return engine.create_execution_context()
+        context = engine.create_execution_context(self.api.ExecutionContextAllocationStrategy.USER_MANAGED)
+        if context is not None and (size := engine.device_memory_size_v2):
+            context.set_device_memory(allocate(size), size)
+        return context
 
     def can_capture(self, context: Any, stream: int) -> bool:
         """Standard TensorRT cannot be asked; there, a capture that fails is the answer."""

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from onnx import TensorProto
 
 from detrt.engines.graph import TensorType
+from detrt.errors import DetrtError
 from detrt.operators import BatchedNMS, MultiLevelRoIAlign
 
 MAX_MATRIX_CELLS = 1 << 25  # overlaps held at once
@@ -213,15 +214,21 @@ def _taps(axis: str, side: int, samples: int) -> str:
 
 def roi_align_graph(op: MultiLevelRoIAlign, inputs: Sequence[TensorType]) -> str:
     """The pyramid becomes one table of pixels. A bin is a gather of its pixels, times their weights."""
+    if op.max_pooling or not op.sampling_ratio:
+        what = "max RoI pooling" if op.max_pooling else "RoIAlign with an adaptive sampling_ratio"
+        raise DetrtError(
+            f"The model uses {what}, which reads a varying number of pixels and exists only as a plugin. "
+            "Build it with standard TensorRT on the GPU itself, without --no-plugins or --target."
+        )
     (_, (batch, per_image, _)), *levels = inputs
     kind, (_, channels, _, _) = levels[0]
     element = "float16" if kind == TensorProto.FLOAT16 else "float"
     heights, widths = ([shape[axis] for _, shape in levels] for axis in (2, 3))
     *starts, pixels = itertools.accumulate(map(math.prod, zip(heights, widths, strict=True)), initial=0)
-    side, taps, total = op.output_size, 2 * op.sampling_ratio, batch * per_image
-    fits = max(MAX_GATHERED // ((side * taps) ** 2 * channels), 1)
+    down, across, taps, total = op.output_height, op.output_width, 2 * op.sampling_ratio, batch * per_image
+    fits = max(MAX_GATHERED // (down * across * taps**2 * channels), 1)
     chunk = max(size for size in range(1, min(fits, total) + 1) if total % size == 0)
-    chunks, bins = total // chunk, chunk * side * side
+    chunks, bins = total // chunk, chunk * down * across
     numbers = range(len(levels))
 
     def look_up(name: str, kind: str, values: str) -> str:
@@ -239,10 +246,10 @@ def roi_align_graph(op: MultiLevelRoIAlign, inputs: Sequence[TensorType]) -> str
     return f"""roi_align (boxes, {", ".join(f"features{i}" for i in numbers)}) => (pooled) {{
         {_constants(zero=0.0, unit=1.0, minus_one=-1.0, share=1 / op.sampling_ratio, last_axis=[2])}
         {_constants(planes=[batch, channels, -1], table_shape=[-1, channels], box_shape=[total, 1, 4])}
-        {_constants(y_shape=[total, side, 1, taps, 1], x_shape=[total, 1, side, 1, taps])}
+        {_constants(y_shape=[total, down, 1, taps, 1], x_shape=[total, 1, across, 1, taps])}
         {_constants(per_box=[total, 1, 1, 1, 1], per_image=[batch, per_image])}
         {_constants(index_shape=[chunks, bins, taps * taps], weight_shape=[chunks, bins, 1, taps * taps])}
-        {_constants(pooled_shape=[batch, per_image, side, side, channels])}
+        {_constants(pooled_shape=[batch, per_image, down, across, channels])}
         {rows}
         pyramid = Concat <axis = 1> ({", ".join(f"rows{i}" for i in numbers)})
         table = Reshape (pyramid, table_shape)
@@ -260,8 +267,8 @@ def roi_align_graph(op: MultiLevelRoIAlign, inputs: Sequence[TensorType]) -> str
         {look_up("x_pixels", "float", _floats(widths))}
         {look_up("pitch", "int32", ", ".join(map(str, widths)))}
         {look_up("level_start", "int32", ", ".join(map(str, starts)))}
-        {_taps("y", side, op.sampling_ratio)}
-        {_taps("x", side, op.sampling_ratio)}
+        {_taps("y", down, op.sampling_ratio)}
+        {_taps("x", across, op.sampling_ratio)}
 
         image_start = Constant <value = int32[{batch}, 1] {{{image_starts}}}> ()
         start_in_image = Reshape (level_start, per_image)

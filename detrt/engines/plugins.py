@@ -153,8 +153,8 @@ class _RoiAlign(_Plugin):
         return [input_types[1]]
 
     def get_output_shapes(self, inputs: Any, shape_inputs: Any, builder: Any) -> list[Any]:
-        side = builder.constant(self.op.output_size)
-        return [self.trt.DimsExprs([inputs[0][0], inputs[0][1], side, side, inputs[1][1]])]
+        sides = builder.constant(self.op.output_height), builder.constant(self.op.output_width)
+        return [self.trt.DimsExprs([inputs[0][0], inputs[0][1], *sides, inputs[1][1]])]
 
     def supports_format_combination(self, position: int, tensors: Any, input_count: int) -> bool:
         """The first feature map chooses; the other maps follow it, and the output takes its type."""

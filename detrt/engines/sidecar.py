@@ -1,6 +1,7 @@
 """The JSON file beside an engine. The plan itself stays plain, so that trtexec and Triton load it."""
 
 import json
+import shlex
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,8 @@ class Sidecar:
 
     @property
     def rebuild_command(self) -> str:
-        return f"detrt build {self.model} --precision {self.precision}"
+        plugin_free = self.manifest.family == "faster_rcnn" and not self.plugins
+        return f"detrt build {shlex.quote(self.model)} --precision {self.precision}" + " --no-plugins" * plugin_free
 
     def save(self, engine: Path) -> None:
         data = {"format_version": FORMAT_VERSION, **asdict(self), "manifest": self.manifest.to_dict()}

@@ -1,8 +1,15 @@
-"""Reads tensors from a file, safely, and loads them into a model, strictly."""
+"""Reads a checkpoint safely, finds the model in it, and loads its tensors strictly."""
 
+import argparse
+import logging
 import pickle
+import re
+import zipfile
+from collections import OrderedDict
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -11,39 +18,147 @@ from torch import Tensor, nn
 from detrt.errors import DetrtError
 from detrt.files import require_file
 
+log = logging.getLogger(__name__)
 
-def read_state(path: Path) -> dict[str, Tensor]:
+State = dict[str, Tensor]
+
+_WRAPPERS = ("model", "state_dict", "model_state_dict")
+_CONFIGURATIONS = ("args", "hyper_parameters", "config")
+
+
+@dataclass
+class Checkpoint:
+    state: State
+    saved: dict[str, Any] = field(default_factory=dict)  # the training configuration, if it was stored
+    model: nn.Module | None = None  # if the whole model was pickled
+
+
+class _Inert:
+    """Stands in for each class or function that a checkpoint names and PyTorch does not vouch for."""
+
+    def __init__(self, *args: object) -> None: ...
+
+    def __setstate__(self, state: object) -> None: ...
+
+
+class _AnyDict:
+    """The same for dictionaries such as Lightning's, which the safe loader fills only if they are plain."""
+
+    def __new__(cls, *args: object) -> Any:
+        return OrderedDict()
+
+
+def _load_safely(path: Path) -> Any:
+    allowed: list[Any] = [argparse.Namespace]
+    if zipfile.is_zipfile(path):  # the format before PyTorch 1.6 cannot be listed
+        foreign = set(torch.serialization.get_unsafe_globals_in_checkpoint(path)) - {"argparse.Namespace"}
+        allowed += [(_AnyDict if name.lower().endswith("dict") else _Inert, name) for name in foreign]
+    with torch.serialization.safe_globals(allowed):
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def _plain(value: Any) -> bool:
+    return all(map(_plain, value)) if isinstance(value, list | tuple) else isinstance(value, bool | int | float | str)
+
+
+def read_checkpoint(path: Path, allow_pickle: bool = False) -> Checkpoint:
     require_file(path)
+    needs_pickle = DetrtError(
+        f"{path} holds a pickled model or other objects, and loading those could run code. If you trust the "
+        "file, add --allow-pickle. Otherwise ask for torch.save(model.state_dict(), FILE)."
+    )
     try:
-        if path.suffix == ".safetensors":
-            return safetensors.torch.load_file(path)
-        state = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        raise DetrtError(
-            f"{path} is not a plain state dict, and loading anything else could run code. "
-            "Save it with torch.save(model.state_dict(), FILE)."
-        ) from error
-    except Exception as error:  # each damaged format raises its own kind
+        if path.suffix.lower() == ".safetensors":
+            return Checkpoint(safetensors.torch.load_file(path))
+        content = torch.load(path, map_location="cpu", weights_only=False) if allow_pickle else _load_safely(path)
+    except Exception as error:  # each kind of damage raises its own kind
+        if "torchscript" in str(error).lower():
+            raise DetrtError(f"{path} is TorchScript. Save model.state_dict() from the original model.") from error
+        if isinstance(error, ImportError | AttributeError) and allow_pickle:
+            raise DetrtError(f"{path} needs code that is not here ({error}). Put it on PYTHONPATH.") from error
+        if isinstance(error, pickle.UnpicklingError) and not allow_pickle and _starts_as_checkpoint(path):
+            raise needs_pickle from error
         raise DetrtError(f"{path} is truncated or is not a checkpoint. Copy or save it again.") from error
-    if not isinstance(state, Mapping) or not all(isinstance(value, Tensor) for value in state.values()):
-        raise DetrtError(f"{path} is not a state dict. Save it with torch.save(model.state_dict(), FILE).")
-    return dict(state)
+
+    saved: dict[str, Any] = {}
+    while isinstance(content, Mapping) and (key := _wrapper_key(content)):
+        for entry in filter(None, map(content.get, _CONFIGURATIONS)):
+            if isinstance(entry, Mapping | argparse.Namespace):
+                items = (entry if isinstance(entry, Mapping) else vars(entry)).items()
+                saved |= {name: value for name, value in items if _plain(value)}
+        content = content[key]
+    if isinstance(content, _Inert):
+        raise needs_pickle
+    if isinstance(content, nn.Module):
+        return Checkpoint(content.state_dict(), saved, content)
+    if not _holds_tensors(content):
+        found = f"the entries {', '.join(map(str, list(content)[:8]))}" if isinstance(content, Mapping) else "no table"
+        raise DetrtError(f"{path} has {found}, but no state dict: bare, or under {', '.join(_WRAPPERS)}.")
+    return Checkpoint({name: value for name, value in content.items() if isinstance(value, Tensor)}, saved)
+
+
+def _starts_as_checkpoint(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2).startswith((b"PK", b"\x80"))
+
+
+def _holds_tensors(content: Any) -> bool:
+    return isinstance(content, Mapping) and any(isinstance(value, Tensor) for value in content.values())
+
+
+def _wrapper_key(content: Mapping[Any, Any]) -> str | None:
+    return next((key for key in _WRAPPERS if isinstance(content.get(key), Mapping | nn.Module | _Inert)), None)
+
+
+def renamed(state: Mapping[str, Tensor], rules: Mapping[str, str]) -> State:
+    result = dict(state)
+    for pattern, replacement in rules.items():
+        result = {re.sub(pattern, replacement, name): tensor for name, tensor in result.items()}
+    return result
+
+
+def without_prefix(state: Mapping[str, Tensor], landmarks: str) -> State:
+    """The model's own tensors, found by a pattern that starts their names. Wrappers add any prefix to them."""
+    state = renamed(state, {r"\b_orig_mod\.": ""})  # torch.compile may wrap a part of the model, too
+    matches = (re.match(rf"((?:[^.]+\.)*?)(?:{landmarks})", name) for name in state)
+    prefixes = list(dict.fromkeys(match[1] for match in matches if match)) or [""]
+    own = {name.removeprefix(prefixes[0]): value for name, value in state.items() if name.startswith(prefixes[0])}
+    if len(prefixes) > 1:
+        log.warning("The checkpoint holds several models (%s); the first is used.", ", ".join(map(repr, prefixes)))
+    elif len(own) < len(state):
+        log.info("Leaving out %d tensor(s) that lie outside the model at %r.", len(state) - len(own), prefixes[0])
+    return own
+
+
+def shape_of(state: Mapping[str, Tensor], name: str, source: str) -> tuple[int, ...]:
+    if name not in state:
+        raise DetrtError(f"{source} lacks the tensor {name}. Check that the whole model was saved.")
+    return tuple(state[name].shape)
+
+
+def count_of(state: Mapping[str, Tensor], prefix: str) -> int:
+    """The length of the numbered list of modules at `prefix`."""
+    matches = (re.match(rf"{re.escape(prefix)}\.(\d+)\.", name) for name in state)
+    return max((int(match[1]) + 1 for match in matches if match), default=0)
 
 
 def load_strictly(model: nn.Module, state: Mapping[str, Tensor], source: str, architecture: str) -> None:
     def shapes(tensors: Mapping[str, Tensor]) -> dict[str, list[int]]:
         return {name: list(value.shape) for name, value in tensors.items() if "num_batches_tracked" not in name}
 
-    wanted, given = shapes(model.state_dict()), shapes(state)
+    targets = model.state_dict()
+    wanted, given = shapes(targets), shapes(state)
     faults = [
         *(f"{name} is missing" for name in wanted if name not in given),
         *(f"{name} is unexpected" for name in given if name not in wanted),
-        *(f"{name} is {given[name]}, not {shape}" for name, shape in wanted.items() if given.get(name, shape) != shape),
+        *(f"{name} is {given[name]}, not {it}" for name, it in wanted.items() if given.get(name, it) != it),
     ]
     if faults:
         more = f", and {len(faults) - 3} more" if len(faults) > 3 else ""
         raise DetrtError(
-            f"{source} does not fit {architecture}: {'; '.join(faults[:3])}{more}. "
-            "Check that it was trained with this architecture."
+            f"{source} does not fit {architecture}: {'; '.join(faults[:3])}{more}. If the architecture is your own, "
+            "build it in a function: detrt export package.module:function --weights FILE"
         )
-    model.load_state_dict({name: state[name] for name in wanted}, strict=False)
+    for name in wanted:
+        if not targets[name].copy_(state[name]).isfinite().all():
+            raise DetrtError(f"{source} has NaN or infinity in {name}: training diverged, or FP16 overflowed.")

@@ -4,34 +4,32 @@ import math
 from dataclasses import dataclass
 
 import torch
-import torchvision
 from torch import Tensor, nn
+from torchvision.models import ResNet
 
 from detrt.export.layers import Normalize, corners_of, take_rows, valid_cells
 from detrt.export.ops import Outputs
+from detrt.export.settings import IMAGENET_MEAN, IMAGENET_STD
 from detrt.operators import MASKED
 
 
 @dataclass(frozen=True)
 class DetrConfig:
     classes: int  # without the no-object slot
-    backbone: str = "resnet50"
-    dilation: bool = False
     queries: int = 100
+    detections: int = 100
     width: int = 256
-    heads: int = 8
-    hidden: int = 2048
-    encoder_layers: int = 6
-    decoder_layers: int = 6
-    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
-    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    encoder: tuple[int, int, int] = (6, 8, 2048)  # layers, attention heads, feed-forward width
+    decoder: tuple[int, int, int] = (6, 8, 2048)
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    std: tuple[float, ...] = IMAGENET_STD
 
 
 class Attention(nn.Module):
-    def __init__(self, config: DetrConfig) -> None:
+    def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        self.heads = config.heads
-        self.q_proj, self.k_proj, self.v_proj, self.out_proj = (nn.Linear(config.width, config.width) for _ in range(4))
+        self.heads = heads
+        self.q_proj, self.k_proj, self.v_proj, self.out_proj = (nn.Linear(width, width) for _ in range(4))
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None) -> Tensor:
         # MatMul-Softmax-MatMul with Q scaled first: the form that TensorRT fuses and FP16 survives.
@@ -44,13 +42,13 @@ class Attention(nn.Module):
 
 
 class EncoderLayer(nn.Module):
-    def __init__(self, config: DetrConfig) -> None:
+    def __init__(self, width: int, heads: int, hidden: int) -> None:
         super().__init__()
-        self.self_attn = Attention(config)
-        self.self_attn_layer_norm = nn.LayerNorm(config.width)
-        self.fc1 = nn.Linear(config.width, config.hidden)
-        self.fc2 = nn.Linear(config.hidden, config.width)
-        self.final_layer_norm = nn.LayerNorm(config.width)
+        self.self_attn = Attention(width, heads)
+        self.self_attn_layer_norm = nn.LayerNorm(width)
+        self.fc1 = nn.Linear(width, hidden)
+        self.fc2 = nn.Linear(hidden, width)
+        self.final_layer_norm = nn.LayerNorm(width)
 
     def attend_to_self(self, x: Tensor, position: Tensor, mask: Tensor | None = None) -> Tensor:
         placed = x + position
@@ -64,10 +62,10 @@ class EncoderLayer(nn.Module):
 
 
 class DecoderLayer(EncoderLayer):
-    def __init__(self, config: DetrConfig) -> None:
-        super().__init__(config)
-        self.encoder_attn = Attention(config)
-        self.encoder_attn_layer_norm = nn.LayerNorm(config.width)
+    def __init__(self, width: int, heads: int, hidden: int) -> None:
+        super().__init__(width, heads, hidden)
+        self.encoder_attn = Attention(width, heads)
+        self.encoder_attn_layer_norm = nn.LayerNorm(width)
 
     def decode(self, x: Tensor, queries: Tensor, keys: Tensor, memory: Tensor, mask: Tensor) -> Tensor:
         x = self.attend_to_self(x, queries)
@@ -90,37 +88,38 @@ def cxcywh_to_xyxy(boxes: Tensor) -> Tensor:
 
 
 class Detr(nn.Module):
-    def __init__(self, config: DetrConfig) -> None:
+    def __init__(self, config: DetrConfig, resnet: ResNet) -> None:
         super().__init__()
         self.config = config
         width = config.width
         self.normalize = Normalize(config.mean, config.std)
-        resnet = torchvision.models.get_model(
-            config.backbone, replace_stride_with_dilation=[False, False, config.dilation]
-        )
         self.backbone = nn.ModuleDict(list(resnet.named_children())[:-2])
         self.input_projection = nn.Conv2d(resnet.fc.in_features, width, 1)
-        self.encoder = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
-        self.decoder = nn.ModuleList(DecoderLayer(config) for _ in range(config.decoder_layers))
+        self.encoder = nn.ModuleList(EncoderLayer(width, *config.encoder[1:]) for _ in range(config.encoder[0]))
+        self.decoder = nn.ModuleList(DecoderLayer(width, *config.decoder[1:]) for _ in range(config.decoder[0]))
         self.decoder_norm = nn.LayerNorm(width)
         self.query_position_embeddings = nn.Embedding(config.queries, width)
         self.class_labels_classifier = nn.Linear(width, config.classes + 1)
         self.bbox_predictor = nn.ModuleList(nn.Linear(width, out) for out in (width, width, 4))
 
     def forward(self, image: Tensor, size: Tensor) -> Outputs:
-        return self.detect(self.normalize(image, size), size)
+        return self.select(*self.predict(self.normalize(image, size), size), size)
 
-    def detect(self, pixels: Tensor, size: Tensor) -> Outputs:
-        """From normalised, zero-padded pixels [B, 3, H, W] to each query's best real class."""
+    def predict(self, pixels: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
+        """From normalised, zero-padded pixels [B, 3, H, W] to each query's logits and relative cxcywh box."""
         x = self.decode(*self.encode(pixels, size))  # [B, Q, width]
-        scores, classes = self.class_labels_classifier(x).float().softmax(-1)[..., :-1].max(-1)
+        logits = self.class_labels_classifier(x)
         for layer in self.bbox_predictor[:-1]:
             x = layer(x).relu()
-        boxes = cxcywh_to_xyxy(self.bbox_predictor[-1](x).float().sigmoid()) * corners_of(size)
+        return logits.float(), self.bbox_predictor[-1](x).float().sigmoid()
 
+    def select(self, logits: Tensor, cxcywh: Tensor, size: Tensor) -> Outputs:
+        """Each query's best real class, best query first."""
+        scores, classes = logits.softmax(-1)[..., :-1].max(-1)
+        boxes = cxcywh_to_xyxy(cxcywh) * corners_of(size)
         occupied = (size[:, 0] > 0).int()  # an unused slot of the batch has size 0
-        scores, order = (scores * occupied[:, None].float()).topk(self.config.queries)
-        return take_rows(boxes, order), scores, classes.int().gather(1, order), occupied * self.config.queries
+        scores, order = (scores * occupied[:, None].float()).topk(self.config.detections)
+        return take_rows(boxes, order), scores, classes.int().gather(1, order), occupied * self.config.detections
 
     def encode(self, pixels: Tensor, size: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         features = pixels

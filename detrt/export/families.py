@@ -1,22 +1,26 @@
 """Each model family as the export workflow sees it: its settings, its fixed-shape form, its reference."""
 
-import copy
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.image_list import ImageList
+from torchvision.models.detection.transform import GeneralizedRCNNTransform
 from torchvision.transforms.functional import normalize
 
 from detrt.canvas import ResizeRule, Size
 from detrt.detections import Detections, Image, size_of
 from detrt.errors import DetrtError
 from detrt.export.detr import Detr
-from detrt.export.faster_rcnn import FixedFasterRCNN
+from detrt.export.faster_rcnn import FixedFasterRCNN, features_of
+from detrt.export.identify import refuse
 from detrt.export.ops import Operators
+from detrt.export.pooling import pool_on_canvas
 from detrt.manifest import Manifest
 
 
@@ -28,7 +32,8 @@ class Family(ABC):
     mean: tuple[float, ...]
     std: tuple[float, ...]
     score_threshold: float
-    background: tuple[str, ...] = ()  # the labels before the first real class
+    assumed: Mapping[str, str] = MappingProxyType({})
+    has_background = False  # whether class 0 is no class
 
     @abstractmethod
     def fixed_shape(self, canvas: Size, ops: Operators) -> nn.Module:
@@ -37,6 +42,12 @@ class Family(ABC):
     @abstractmethod
     def _detect(self, pixels: Tensor, size: Size) -> tuple[Tensor, Tensor, Tensor]:
         """The original model on normalised, padded pixels [1, 3, H, W]: boxes, scores, classes."""
+
+    def take_labels(self, id2label: Mapping[Any, str] | None) -> None:
+        """A configuration that was copied from another model names another number of classes, and is ignored."""
+        names = {int(index): name for index, name in (id2label or {}).items()}
+        if len(names) == len(self.labels):
+            self.labels = [names[index] for index in sorted(names)]
 
     def manifest(self, canvas: Size, batch: int, max_detections: int) -> Manifest:
         return Manifest(
@@ -50,6 +61,7 @@ class Family(ABC):
             std=self.std,
             max_detections=max_detections,
             score_threshold=self.score_threshold,
+            assumed=dict(self.assumed),
         )
 
     @torch.no_grad()
@@ -65,57 +77,64 @@ class Family(ABC):
 
 class FasterRCNNFamily(Family):
     name = "faster_rcnn"
-    background = ("background",)
+    has_background = True
 
-    def __init__(self, model: FasterRCNN, source: str, labels: Sequence[str] = ()) -> None:
+    def __init__(self, model: FasterRCNN, source: str) -> None:
         transform, heads = model.transform, model.roi_heads
-        if transform.fixed_size is not None:
-            raise DetrtError("The model stretches frames to a fixed_size; detrt needs a min_size and max_size.")
-        self.model, self.source = model.eval(), source
-        classes = heads.box_predictor.cls_score.out_features
-        self.labels = labels or [*self.background, *(f"class_{i}" for i in range(1, classes))]
-        self.resize = ResizeRule("torchvision", transform.min_size[-1], transform.max_size)
+        steps = "forward", "normalize", "resize"
+        if any(getattr(type(transform), step, None) is not getattr(GeneralizedRCNNTransform, step) for step in steps):
+            raise refuse(source, f"a Faster R-CNN with preprocessing of its own, {type(transform).__name__}")
+        self.model, self.source, self.resize = model.eval(), source, self.rule_of(model)
         self.mean, self.std = tuple(map(float, transform.image_mean)), tuple(map(float, transform.image_std))
         self.score_threshold = float(heads.score_thresh)
+        with torch.no_grad():
+            try:
+                features = features_of(model.backbone, torch.zeros(1, 3, 256, 256))
+            except RuntimeError as error:
+                raise DetrtError(f"{source} cannot take a 3-channel image, as detrt gives it: {error}") from error
+            pooled = pool_on_canvas(heads.box_roi_pool, features, torch.tensor([[0.0, 0, 99, 99]]), (256, 256))
+            classes = heads.box_predictor(heads.box_head(pooled))[0].shape[1]
+        if classes < 2:
+            raise DetrtError(f"{source} has only the background class. Train it with num_classes = classes + 1.")
+        self.labels = ["background", *(f"class_{i}" for i in range(1, classes))]
+
+    @staticmethod
+    def rule_of(model: FasterRCNN) -> ResizeRule:
+        transform = model.transform
+        stretch = transform.fixed_size and tuple(transform.fixed_size)
+        return ResizeRule("torchvision", int(transform.min_size[-1]), int(transform.max_size), stretch)
 
     def fixed_shape(self, canvas: Size, ops: Operators) -> nn.Module:
-        return FixedFasterRCNN(self.model, canvas, ops)
+        return FixedFasterRCNN(self.model, len(self.labels), canvas, ops)
 
     def _detect(self, pixels: Tensor, size: Size) -> tuple[Tensor, Tensor, Tensor]:
-        images = ImageList(pixels, [size[::-1]])
-        features = self.model.backbone(pixels)
-        features = {"0": features} if isinstance(features, Tensor) else features
+        images, heads = ImageList(pixels, [size[::-1]]), self.model.roi_heads
+        features = features_of(self.model.backbone, pixels)
         proposals, _ = self.model.rpn(images, features)
-        # torchvision guesses the pooler's scales from the first valid size that it sees, and keeps them.
-        # A small frame on a large canvas misleads it, so it is shown the canvas first.
-        pooler = self.model.roi_heads.box_roi_pool
-        pooler.scales = None
-        pooler(features, [pixels.new_zeros(0, 4)], [pixels.shape[2:]])
-        (found,), _ = self.model.roi_heads(features, proposals, images.image_sizes)
+        pool_on_canvas(heads.box_roi_pool, features, proposals[0][:1], (pixels.shape[3], pixels.shape[2]))
+        (found,), _ = heads(features, proposals, images.image_sizes)
         return found["boxes"], found["scores"], found["labels"]
 
 
 class DetrFamily(Family):
     name = "detr"
     score_threshold = 0.0
+    original: nn.Module | None = None  # the user's live transformers model: a better reference than ours
 
-    def __init__(self, model: Detr, source: str, resize: ResizeRule, labels: Sequence[str] = ()) -> None:
+    def __init__(self, model: Detr, source: str, resize: ResizeRule) -> None:
         self.model, self.source, self.resize = model.eval(), source, resize
-        self.labels = labels or [f"class_{i}" for i in range(model.config.classes)]
+        self.labels = [f"class_{i}" for i in range(model.config.classes)]
         self.mean, self.std = model.config.mean, model.config.std
 
     def fixed_shape(self, canvas: Size, ops: Operators) -> nn.Module:
         return self.model
 
     def _detect(self, pixels: Tensor, size: Size) -> tuple[Tensor, Tensor, Tensor]:
-        boxes, scores, classes, _ = self.model.detect(pixels, torch.tensor([size]))
+        if self.original is None:
+            logits, cxcywh = self.model.predict(pixels, torch.tensor([size]))
+        else:
+            mask = torch.zeros(1, *pixels.shape[2:], dtype=torch.long)
+            mask[:, : size[1], : size[0]] = 1
+            logits, cxcywh = self.original(pixel_values=pixels, pixel_mask=mask)[:2]
+        boxes, scores, classes, _ = self.model.select(logits, cxcywh, torch.tensor([size]))
         return boxes[0], scores[0], classes[0]
-
-
-def family_of(model: object) -> Family:
-    """Wraps a copy of a live model, so that the caller's keeps its device, precision and mode."""
-    if isinstance(model, FasterRCNN) and not (model.roi_heads.has_mask() or model.roi_heads.has_keypoint()):
-        return FasterRCNNFamily(copy.deepcopy(model).cpu().float(), type(model).__name__)
-    raise DetrtError(
-        f"Cannot export a {type(model).__name__}. Pass a torchvision FasterRCNN, or a name such as detr-resnet-50."
-    )

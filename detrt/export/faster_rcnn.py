@@ -1,7 +1,6 @@
 """torchvision's Faster R-CNN with fixed shapes. Every setting is read from the live model."""
 
 import copy
-import math
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +12,8 @@ from detrt.canvas import Size
 from detrt.errors import DetrtError
 from detrt.export.layers import Normalize, corners_of, take_rows
 from detrt.export.ops import Operators, Outputs
-from detrt.operators import MASKED, MAX_LEVELS, MAX_TOP_K, BatchedNMS, MultiLevelRoIAlign
+from detrt.export.pooling import pooled_levels, read_pooler
+from detrt.operators import MASKED, MAX_TOP_K, BatchedNMS
 
 MIN_DETECTION_SIDE = 1e-2  # torchvision's constant
 
@@ -76,34 +76,20 @@ class Proposals(nn.Module):
         return boxes, count
 
 
-def read_pooler(pooler: nn.Module, features: dict[str, Tensor], canvas: Size) -> MultiLevelRoIAlign:
-    if pooler.output_size[0] != pooler.output_size[1] or pooler.sampling_ratio < 1:
-        raise DetrtError(
-            f"The model's RoI pooler is {pooler}. detrt needs a square output and a sampling_ratio of 1 or more."
-        )
-    strides = [round(math.log2(canvas[1] / level.shape[2])) for level in features.values()]  # powers of two
-    if not 0 < len(strides) <= MAX_LEVELS:
-        raise DetrtError(f"The model pools from {len(strides)} feature maps; detrt takes 1 to {MAX_LEVELS}.")
-    # Lin et al., 2017, eq. 1, solved for the area: k = floor(k0 + log2(sqrt(area) / 224) + 1e-6).
-    min_areas = [
-        (pooler.canonical_scale * 2 ** (level - pooler.canonical_level - 1e-6)) ** 2
-        if level <= strides[-1]
-        else torch.finfo(torch.float32).max
-        for level in range(strides[0] + 1, strides[0] + len(strides))
-    ]
-    scales = tuple(2.0**-stride for stride in strides)
-    return MultiLevelRoIAlign(pooler.output_size[0], pooler.sampling_ratio, scales, (0.0, *min_areas))
+def features_of(backbone: nn.Module, pixels: Tensor) -> dict[str, Tensor]:
+    features = backbone(pixels)
+    return {"0": features} if isinstance(features, Tensor) else features
 
 
 class ChannelsLastHead(nn.Module):
-    """A box head that takes [R, P, P, C], the layout that RoIAlign writes fastest."""
+    """A box head that takes [R, P, Q, C], the layout that RoIAlign writes fastest."""
 
-    def __init__(self, head: nn.Module, side: int) -> None:
+    def __init__(self, head: nn.Module, height: int, width: int) -> None:
         super().__init__()
         self.head, self.dense = head, type(head) is TwoMLPHead
         if self.dense:  # reorder the weights once, not the features of every frame
             self.head = copy.deepcopy(head)
-            weight = head.fc6.weight.unflatten(1, (-1, side, side))
+            weight = head.fc6.weight.unflatten(1, (-1, height, width))
             self.head.fc6.weight = nn.Parameter(weight.permute(0, 2, 3, 1).flatten(1).detach())
 
     def forward(self, pooled: Tensor) -> Tensor:
@@ -111,7 +97,7 @@ class ChannelsLastHead(nn.Module):
 
 
 class FixedFasterRCNN(nn.Module):
-    def __init__(self, model: FasterRCNN, canvas: Size, ops: Operators) -> None:
+    def __init__(self, model: FasterRCNN, classes: int, canvas: Size, ops: Operators) -> None:
         super().__init__()
         heads, self.ops = model.roi_heads, ops
         self.normalize = Normalize(model.transform.image_mean, model.transform.image_std)
@@ -119,36 +105,32 @@ class FixedFasterRCNN(nn.Module):
 
         blank = torch.zeros(1, 3, canvas[1], canvas[0])
         with torch.no_grad():
-            features = self.features(blank)
+            features = features_of(self.backbone, blank)
         generator = model.rpn.anchor_generator
         (anchors,) = generator(ImageList(blank, [blank.shape[2:]]), list(features.values()))
         grids = zip(features.values(), generator.num_anchors_per_location(), strict=True)
         counts = [level.shape[2] * level.shape[3] * shapes for level, shapes in grids]
         self.propose = Proposals(model.rpn, anchors.split(counts), ops)
 
-        self.pooled_levels = [name for name in features if name in heads.box_roi_pool.featmap_names]
-        self.pool = read_pooler(heads.box_roi_pool, {name: features[name] for name in self.pooled_levels}, canvas)
-        self.box_head = ChannelsLastHead(heads.box_head, self.pool.output_size)
+        self.pool = read_pooler(heads.box_roi_pool, features, canvas)
+        self.pooled_levels = pooled_levels(heads.box_roi_pool, features)[: len(self.pool.scales)]
+        self.box_head = ChannelsLastHead(heads.box_head, self.pool.output_height, self.pool.output_width)
         self.box_predictor = heads.box_predictor
         self.decode = BoxDecoder(heads.box_coder, MIN_DETECTION_SIDE)
-        candidates = self.propose.nms.max_output * (heads.box_predictor.cls_score.out_features - 1)
+        candidates = self.propose.nms.max_output * (classes - 1)
         kept = min(heads.detections_per_img, candidates)
         self.nms = BatchedNMS(float(heads.nms_thresh), float(heads.score_thresh), kept)
 
-        for setting, value in (
-            ("rpn_pre_nms_top_n_test", self.propose.per_level),
-            ("rpn_post_nms_top_n_test", self.propose.nms.max_output),
-            ("box_detections_per_img", kept),
+        for setting, flag, value in (
+            ("rpn_pre_nms_top_n_test", "--candidates", model.rpn.pre_nms_top_n()),
+            ("rpn_post_nms_top_n_test", "--proposals", model.rpn.post_nms_top_n()),
+            ("box_detections_per_img", "--detections", heads.detections_per_img),
         ):
             if not 0 < value <= MAX_TOP_K:
-                raise DetrtError(f"The model's {setting} is {value}. TensorRT takes 1 to {MAX_TOP_K}; change it.")
-
-    def features(self, pixels: Tensor) -> dict[str, Tensor]:
-        features = self.backbone(pixels)
-        return {"0": features} if isinstance(features, Tensor) else features
+                raise DetrtError(f"The model's {setting} is {value}. TensorRT takes 1 to {MAX_TOP_K}; set {flag}.")
 
     def forward(self, image: Tensor, size: Tensor) -> Outputs:
-        features = self.features(self.normalize(image, size))
+        features = features_of(self.backbone, self.normalize(image, size))
         proposals, count = self.propose(list(features.values()), size)  # [B, R, 4], [B]
         pooled = self.ops.roi_align(self.pool, proposals, [features[name] for name in self.pooled_levels])
         logits, deltas = self.box_predictor(self.box_head(pooled.flatten(0, 1)))

@@ -1,11 +1,16 @@
 """Bodies for the two detection operators, in standard ONNX, so that an exported file runs anywhere."""
 
+from collections.abc import Sequence
+from dataclasses import fields
+
 import onnx
 import onnx.parser
 
-from detrt.operators import DOMAIN, OPSET
+from detrt.operators import DOMAIN, OPSET, MultiLevelRoIAlign
 
 _HEADER = f'<domain: "{DOMAIN}", opset_import: ["" : {OPSET}]>'
+
+_POOLER = f"MultiLevelRoIAlign <{', '.join(field.name for field in fields(MultiLevelRoIAlign))}>"
 
 _NMS = """
 BatchedNMS <iou_threshold, score_threshold, max_output> (boxes, scores)
@@ -56,7 +61,7 @@ BatchedNMS <iou_threshold, score_threshold, max_output> (boxes, scores)
 """
 
 
-def _roi_align(scales: list[float]) -> str:
+def _roi_align(scales: Sequence[float]) -> str:
     """Sorts the boxes by level, so that each is pooled once, then restores their order."""
 
     def each(pattern: str, separator: str = ", ") -> str:
@@ -65,12 +70,11 @@ def _roi_align(scales: list[float]) -> str:
     pool = """
         pooled{i} = RoiAlign <
             coordinate_transformation_mode = "output_half_pixel", spatial_scale = {scale:.9e},
-            output_height: int = @output_size, output_width: int = @output_size,
+            output_height: int = @output_height, output_width: int = @output_width,
             sampling_ratio: int = @sampling_ratio
         > (features{i}, boxes{i}, images{i})"""
     return f"""
-    MultiLevelRoIAlign <output_size, sampling_ratio, scales, min_areas> (boxes, {each("features{i}")})
-        => (pooled) {{
+    {_POOLER} (boxes, {each("features{i}")}) => (pooled) {{
         zero = Constant <value_ints = [0]> ()
         one = Constant <value_ints = [1]> ()
         rows = Constant <value_ints = [-1, 4]> ()
@@ -107,8 +111,39 @@ def _roi_align(scales: list[float]) -> str:
     }}"""
 
 
+def _max_pool(op: MultiLevelRoIAlign) -> str:
+    return f"""
+    {_POOLER} (boxes, features) => (pooled) {{
+        zero = Constant <value_float = 0.0> ()
+        step = Constant <value_float = 1.0> ()
+        one = Constant <value_ints = [1]> ()
+        column = Constant <value_ints = [-1, 1, 1]> ()
+        rows = Constant <value_ints = [-1, 5]> ()
+        batch = Shape <end = 1> (boxes)
+        slots = Shape <end = 2> (boxes)
+        last = Squeeze (batch)
+        limit = Cast <to = 1> (last)
+        numbers = Range (zero, limit, step)
+        image_column = Reshape (numbers, column)
+        column_shape = Concat <axis = 0> (slots, one)
+        images = Expand (image_column, column_shape)
+        tagged = Concat <axis = 2> (images, boxes)
+        rois = Reshape (tagged, rows)
+        planar = MaxRoiPool <
+            pooled_shape = [{op.output_height}, {op.output_width}], spatial_scale = {op.scales[0]:.9e}
+        > (features, rois)
+        channels_last = Transpose <perm = [0, 2, 3, 1]> (planar)
+        each_box = Shape <start = 1> (channels_last)
+        shape = Concat <axis = 0> (slots, each_box)
+        pooled = Reshape (channels_last, shape)
+    }}"""
+
+
 def attach_functions(model: onnx.ModelProto) -> None:
     """Defines each of our operators that `model` uses."""
     for name, node in {node.op_type: node for node in model.graph.node if node.domain == DOMAIN}.items():
-        text = _NMS if name == "BatchedNMS" else _roi_align(onnx.helper.get_node_attr_value(node, "scales"))
+        text = _NMS
+        if name == MultiLevelRoIAlign.__name__:
+            op = MultiLevelRoIAlign(**{a.name: onnx.helper.get_attribute_value(a) for a in node.attribute})
+            text = _max_pool(op) if op.max_pooling else _roi_align(op.scales)
         model.functions.append(onnx.parser.parse_function(_HEADER + text))

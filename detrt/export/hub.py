@@ -1,6 +1,7 @@
-"""DETR's files on the Hugging Face Hub. This module imports no PyTorch."""
+"""A transformers model's files, on the Hub (by id) or in a folder (by path). This module imports no PyTorch."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,10 @@ from detrt.errors import DetrtError
 from detrt.manifest import reading
 
 
-def fetch(repo: str, name: str, *, refresh: bool = True) -> Path | None:
-    """The file in the local Hub cache, or None if the repository lacks it."""
+def fetch(repo: str | Path, name: str, *, refresh: bool = True) -> Path | None:
+    """The local file, or None if the repository lacks it."""
+    if isinstance(repo, Path):
+        return repo / name if (repo / name).is_file() else None
     if not refresh and isinstance(cached := try_to_load_from_cache(repo, name), str):
         return Path(cached)
     try:
@@ -28,25 +31,46 @@ def fetch(repo: str, name: str, *, refresh: bool = True) -> Path | None:
         ) from error
 
 
-def read_json(repo: str, name: str, *, refresh: bool = True) -> dict[str, Any]:
-    if (path := fetch(repo, name, refresh=refresh)) is None:
-        return {}
-    with reading(path, "Delete it, and it will be fetched again."):
-        return dict(json.loads(path.read_bytes()))
+def _configuration_file(repo: str | Path, refresh: bool) -> Path:
+    if (path := fetch(repo, "config.json", refresh=refresh)) is None:
+        raise DetrtError(f"{repo} has no config.json, so it is not a transformers model. Check the name.")
+    return path
+
+
+def read_configuration(repo: str | Path, *, refresh: bool = True) -> dict[str, Any]:
+    """The model's settings and its image processor's, in one table."""
+    settings: dict[str, Any] = {}
+    for path in _configuration_file(repo, refresh), fetch(repo, "preprocessor_config.json", refresh=refresh):
+        if path:
+            with reading(path, "Save or fetch it again."):
+                settings |= json.loads(path.read_bytes())
+    if settings.get("do_normalize") is False:
+        settings |= {"image_mean": (0, 0, 0), "image_std": (1, 1, 1)}
+    return settings
+
+
+def weights(repo: str | Path) -> Path:
+    if path := fetch(repo, "model.safetensors") or fetch(repo, "pytorch_model.bin"):
+        return path
+    raise DetrtError(f"{repo} holds no model.safetensors or pytorch_model.bin. Pass the weights with --weights.")
 
 
 def revision(repo: str) -> str:
     """The commit that this machine has of `repo`. The network is used only if it has none."""
-    if (path := fetch(repo, "config.json", refresh=False)) is None:
-        raise DetrtError(f"{repo} has no config.json, so it is not a transformers DETR model. Check the name.")
-    return path.parent.name
+    return _configuration_file(repo, refresh=False).parent.name
 
 
-def resize_rule(processor: dict[str, Any]) -> ResizeRule:
-    """Reads both forms of preprocessor_config.json: sizes as a table, or as two numbers."""
-    size = processor.get("size", 800)
+def resize_rule(settings: Mapping[str, Any]) -> ResizeRule | None:
+    """From an image processor's settings, in any of their forms; None if they hold no size."""
+    size = settings.get("size")
     if isinstance(size, int):
-        return ResizeRule("detr", size, processor.get("max_size", 1333))
-    if not size.get("shortest_edge"):
-        raise DetrtError(f"The model's image processor resizes to {size}; detrt needs a shortest_edge.")
-    return ResizeRule("detr", size["shortest_edge"], size.get("longest_edge") or 1333)
+        return ResizeRule("detr", size, settings.get("max_size") or 1333)
+    if not isinstance(size, Mapping) or settings.get("do_resize") is False:
+        return None
+    if size.get("shortest_edge"):
+        return ResizeRule("detr", size["shortest_edge"], size.get("longest_edge") or 1333)
+    if size.get("max_height") and size["max_height"] == size.get("max_width"):
+        return ResizeRule("detr", size["max_height"], size["max_height"])
+    if size.get("height") and size.get("width"):
+        return ResizeRule("detr", stretch=(size["width"], size["height"]))
+    return None

@@ -37,6 +37,6 @@ class OpaqueOperators:
             (boxes, *features),
             asdict(op),
             dtype=features[0].dtype,
-            shape=(*boxes.shape[:2], op.output_size, op.output_size, features[0].shape[1]),
+            shape=(*boxes.shape[:2], op.output_height, op.output_width, features[0].shape[1]),
             version=1,
         )

@@ -18,9 +18,9 @@ from detrt.runtime.backend import Pending, unpack
 
 
 def resize(frame: Image, size: Size, antialias: bool) -> Image:
-    if antialias and (size[0] < frame.shape[1] or size[1] < frame.shape[0]):
+    if antialias:  # Pillow's, as in DETR's training
         return np.asarray(PIL.Image.fromarray(frame).resize(size, PIL.Image.Resampling.BILINEAR))
-    # Enlarging needs no antialiasing. OpenCV's faster INTER_LINEAR rounds one value in ten the wrong way.
+    # OpenCV's faster INTER_LINEAR rounds one value in ten the wrong way.
     return cv2.resize(frame, size, interpolation=cv2.INTER_LINEAR_EXACT)
 
 

@@ -4,44 +4,54 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from detrt.cuda.driver import Driver
 from detrt.cuda.launchers import kernels_for
 from detrt.cuda.machine import open_driver
 from detrt.engines import plugins
 from detrt.engines.library import Library, load_library
 from detrt.engines.sidecar import Sidecar
-from detrt.errors import DetrtError, GpuUnavailableError
+from detrt.errors import EngineError, GpuUnavailableError
 from detrt.runtime.gpu import GpuBackend, tensor_specs
 
 
 class TensorRTExecutor:
-    def __init__(self, library: Library, path: Path, sidecar: Sidecar, addresses: Mapping[str, int]) -> None:
-        self._library = library
+    def __init__(
+        self, library: Library, driver: Driver, path: Path, sidecar: Sidecar, addresses: Mapping[str, int]
+    ) -> None:
+        self._library, self._driver = library, driver
+        self._scratch: list[int] = []
         self.description = f"{library} ({sidecar.precision.upper()})"
         self._runtime = library.api.Runtime(library.logger)
         self._engine = self._runtime.deserialize_cuda_engine(path.read_bytes())
-        self._context: Any = None if self._engine is None else self._engine.create_execution_context()
+        self._context: Any = None if self._engine is None else library.create_context(self._engine, self._allocate)
         if self._context is None:
-            raise DetrtError(
+            raise EngineError(
                 f"{library} cannot load {path}: {library.recent_errors()}. "
                 f"Free some GPU memory, or rebuild it: {sidecar.rebuild_command}"
             )
         for name, (shape, _) in tensor_specs(sidecar.manifest).items():
             fits = tuple(self._engine.get_tensor_shape(name)) == shape
             if not (fits and self._context.set_tensor_address(name, addresses[name])):
-                raise DetrtError(
+                raise EngineError(
                     f"{path} has no tensor {name} of shape {list(shape)}, as its sidecar says. "
                     f"Rebuild it: {sidecar.rebuild_command}"
                 )
 
+    def _allocate(self, size: int) -> int:
+        self._scratch.append(self._driver.allocate(size))
+        return self._scratch[-1]
+
     def enqueue(self, stream: int) -> None:
         if not self._context.execute_async_v3(stream):
-            raise DetrtError(f"{self._library} cannot run the engine: {self._library.recent_errors()}")
+            raise EngineError(f"{self._library} cannot run the engine: {self._library.recent_errors()}")
 
     def can_capture(self, stream: int) -> bool:
         return self._library.can_capture(self._context, stream)
 
     def close(self) -> None:
         self._context = self._engine = self._runtime = None  # in this order: each needs the next
+        while self._scratch:
+            self._driver.free(self._scratch.pop())
 
 
 def open_engine(path: Path, sidecar: Sidecar) -> GpuBackend:
@@ -52,4 +62,4 @@ def open_engine(path: Path, sidecar: Sidecar) -> GpuBackend:
     sidecar.require_match(path, library, driver.device)
     if sidecar.plugins:
         plugins.register(library.api, kernels_for(driver))
-    return GpuBackend(sidecar.manifest, driver, lambda at: TensorRTExecutor(library, path, sidecar, at))
+    return GpuBackend(sidecar.manifest, driver, lambda at: TensorRTExecutor(library, driver, path, sidecar, at))

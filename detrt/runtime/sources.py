@@ -87,18 +87,26 @@ def _video_frames(name: str) -> Generator[Frame, None, None]:
             stream = container.streams.video[0]
             stream.thread_type = "AUTO"
             rate = float(stream.average_rate or DEFAULT_RATE)
-            packets = 0
-            for packet in container.demux(stream):
+            # AVI stores no display times, and with B-frames its guessed ones are out of order.
+            counted, packets, reached = container.format.name == "avi", 0, 0.0
+            for packet in container.demux():
+                if packet.pts is not None:
+                    reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+                if packet.stream.index != stream.index:
+                    continue
                 packets += bool(packet.size) and not packet.is_corrupt
                 for frame in packet.decode():
                     image = np.rot90(frame.to_ndarray(format="bgr24"), round(frame.rotation / 90))
-                    moment = count / rate if frame.time is None else frame.time
+                    moment = count / rate if counted or frame.time is None else frame.time
                     start = moment if start is None else start
                     yield Frame(np.ascontiguousarray(image), name, count, moment - start, rate)
                     count += 1
-            # Only MP4 and its kin count their packets exactly.
-            if "mp4" in container.format.name and packets < stream.frames:
-                raise DetrtError(f"{name} is truncated: it ends after {count} of {stream.frames} frames.")
+            # A file that was cut short often just ends. Only these formats state their length reliably;
+            # an MP4 that was trimmed on purpose also lacks packets, but lasts as long as it says.
+            missing = (container.duration or 0) / av.time_base - reached
+            cut_mp4 = "mp4" in container.format.name and packets < stream.frames and missing > 0.5 / rate
+            if cut_mp4 or ("matroska" in container.format.name and missing > 0.5 + 2 / rate):
+                raise DetrtError(f"{name} is truncated: it ends {missing:.1f} s early, after {count} frames.")
     except av.FFmpegError as error:
         where = f"is damaged after frame {count}" if count else "is not a video or image that can be read"
         raise DetrtError(f"{name} {where} ({error.strerror}). Check that it plays elsewhere.") from error

@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 from detrt.cuda.launchers import kernels_for
-from detrt.cuda.machine import has_nvidia_gpu, install_advice, open_driver
+from detrt.cuda.machine import has_nvidia_gpu, open_driver
 from detrt.engines.library import load_library
 from detrt.errors import DetrtError, GpuUnavailableError
 from detrt.files import require_file
@@ -13,15 +13,6 @@ from detrt.runtime.cpu import CpuBackend
 from detrt.workflows.cache import engine_for
 
 log = logging.getLogger(__name__)
-
-
-def _require_gpu() -> None:
-    driver = open_driver()
-    load_library()
-    try:
-        kernels_for(driver)
-    except (DetrtError, RuntimeError) as error:  # the bindings raise RuntimeError for a missing NVRTC
-        raise GpuUnavailableError(f"The CUDA kernels do not load ({error}). {install_advice()}") from error
 
 
 def choose_backend(model: str | Path, wanted: str | None) -> str:
@@ -35,7 +26,9 @@ def choose_backend(model: str | Path, wanted: str | None) -> str:
     if wanted == "cpu" or (wanted is None and not has_nvidia_gpu()):
         return "cpu"
     try:
-        _require_gpu()
+        driver = open_driver()
+        load_library()
+        kernels_for(driver)
     except GpuUnavailableError as error:
         if wanted:
             raise GpuUnavailableError(f"Cannot use TensorRT. {error}") from error

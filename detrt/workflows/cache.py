@@ -10,8 +10,8 @@ from filelock import FileLock, Timeout
 
 from detrt.canvas import ResizeRule, Size
 from detrt.errors import needs_extra
+from detrt.export.names import TORCHVISION
 from detrt.files import atomic, cache_dir, sha256
-from detrt.workflows.names import TORCHVISION
 
 log = logging.getLogger(__name__)
 
@@ -54,12 +54,12 @@ def cached(name: str, key: object, make: Callable[[Path], object]) -> Path:
 def named_model(name: str) -> tuple[ResizeRule, Callable[[Size], Path]]:
     """A named model's resize rule, and a function from a canvas to its ONNX file. A hit imports no PyTorch."""
     if name in TORCHVISION:
-        rule, revision = ResizeRule("torchvision"), "DEFAULT"
+        rule, revision = TORCHVISION[name][1], "DEFAULT"
     else:
         with needs_extra("export", f"Running {name} by name"):
             from detrt.export import hub
         revision = hub.revision(name)
-        rule = hub.resize_rule(hub.read_json(name, "preprocessor_config.json", refresh=False))
+        rule = hub.resize_rule(hub.read_configuration(name, refresh=False)) or ResizeRule("detr")
 
     def onnx_file(canvas: Size) -> Path:
         def make(path: Path) -> None:
@@ -83,5 +83,5 @@ def engine_for(model: Path) -> Path:
         log.info("Building an engine for %s. This takes minutes, once.", model)
         build_engine(model, path)
 
-    key = sha256(model), str(load_library()), open_driver().device, _code_version("engines")
+    key = sha256(model), str(load_library()), open_driver().device, _code_version("engines", "cuda")
     return cached(f"{model.stem.lstrip('.')}.engine", key, make)

@@ -11,11 +11,11 @@ import numpy as np
 from detrt.canvas import Size
 from detrt.detections import Detections, Image, size_of
 from detrt.errors import DetrtError
+from detrt.export.names import classify
 from detrt.manifest import Manifest
 from detrt.runtime.backend import Backend
 from detrt.workflows.backends import choose_backend, open_backend
 from detrt.workflows.cache import named_model
-from detrt.workflows.names import canonical_name, is_model_file
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Detector:
         self,
         model: str | Path,
         conf: float = 0.5,
-        classes: Iterable[str | int] | None = None,
+        classes: Iterable[str | int] | int | None = None,
         backend: str | None = None,
         like: Size | None = None,
     ) -> None:
@@ -44,9 +44,14 @@ class Detector:
         self._lock = threading.Lock()
         self._reported: set[str] = set()
         self._onnx_file: Callable[[Size], Path] | None = None
-        name = None if is_model_file(model) else canonical_name(str(model))
+        kind, name = classify(model)
+        if kind not in ("ready", "torchvision", "hub"):
+            how = "export_onnx(model, 'model.onnx')" if kind == "live" else f"detrt export {model} -o model.onnx"
+            raise DetrtError(f"Only a named model, an .onnx file or an .engine file can run. Export this first: {how}")
+        if like and kind == "ready":
+            raise DetrtError(f"{model} has its canvas already, so it takes no `like`. Pass that to export_onnx.")
         self.backend = choose_backend(model, backend)
-        if name:
+        if kind != "ready":
             rule, self._onnx_file = named_model(name)
             model = self._onnx_file(rule.canvas_for(like))
         self._backends = [open_backend(Path(model), self.backend)]
@@ -75,9 +80,9 @@ class Detector:
         pending = self._submit([frame])
         return lambda: self._filter(pending()[0])
 
-    def batch(self, frames: Sequence[Image]) -> list[Detections]:
+    def batch(self, frames: Iterable[Image]) -> list[Detections]:
         """Any number of frames of any sizes, run as many at a time as the model was exported for."""
-        step = self.manifest.batch
+        step, frames = self.manifest.batch, list(frames)
         started = [self._submit(frames[i : i + step]) for i in range(0, len(frames), step)]
         return [self._filter(found) for pending in started for found in pending()]
 
@@ -153,10 +158,10 @@ def _require_frame(frame: object) -> None:
         raise DetrtError(f"A {width}x{height} frame is over the limit of {MAX_FRAME_PIXELS:,} pixels. Shrink it.")
 
 
-def _class_mask(classes: Iterable[str | int], labels: Sequence[str]) -> np.ndarray:
+def _class_mask(classes: Iterable[str | int] | int, labels: Sequence[str]) -> np.ndarray:
     names = np.array([label.casefold() for label in labels])
     mask = np.zeros(len(labels), bool)
-    for item in [classes] if isinstance(classes, str) else classes:
+    for item in [classes] if isinstance(classes, str | int) else classes:
         text = str(item).strip().casefold()
         if isinstance(item, str) and text in names:
             mask |= names == text
@@ -165,5 +170,7 @@ def _class_mask(classes: Iterable[str | int], labels: Sequence[str]) -> np.ndarr
         else:
             close = difflib.get_close_matches(text, names.tolist(), 1)
             hint = f"Did you mean {close[0]!r}?" if close else f"It has: {', '.join(dict.fromkeys(labels))}."
+            if labels[-1].startswith("class_"):
+                hint += " To name its classes, export it with --labels FILE."
             raise DetrtError(f"The model has no class {item!r}. {hint}")
     return mask

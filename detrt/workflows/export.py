@@ -1,18 +1,22 @@
 """Exports a model, and checks the file against PyTorch before it is kept."""
 
 import logging
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import onnx
 
-from detrt.canvas import MAX_CANVAS_SIDE, STRIDE, Size, round_canvas
+from detrt.canvas import Size, round_canvas
 from detrt.detections import size_of
 from detrt.engines.graph import tensor_types
 from detrt.errors import DetrtError, needs_extra
+from detrt.evaluation.coco import Dataset, average_precision
+from detrt.export.names import classify
+from detrt.export.settings import Choices, Settings, flag
 from detrt.files import atomic, require_output
 from detrt.manifest import Manifest
 from detrt.matching import RAW_FRAME, SAME_PIXELS, Agreement, compare
@@ -20,8 +24,7 @@ from detrt.runtime.backend import detect_each
 from detrt.runtime.cpu import CpuBackend, resize
 from detrt.runtime.sources import read_image
 from detrt.workflows.checks import Paths, check_images, conclude
-from detrt.workflows.labels import fit_labels
-from detrt.workflows.names import TORCHVISION, canonical_name
+from detrt.workflows.labels import Labels, fit_labels, read_labels
 
 if TYPE_CHECKING:
     from detrt.export.families import Family
@@ -29,18 +32,21 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 MAX_BATCH = 32
+MAX_TENSOR_ELEMENTS = 2**31 - 1
+CHECK_IMAGES_FROM_DATA = 5
 
 
-def load_family(model: Any, weights: Path | None = None) -> "Family":
-    name = canonical_name(str(model)) if isinstance(model, str | Path) else None
+def load_family(model: Any, weights: Path | None = None, allow_pickle: bool = False, **settings: Any) -> "Family":
+    kind, model = classify(model)
+    choices = Choices(Settings(**settings))
+    if kind == "ready":
+        raise DetrtError(f"{model} is exported already. Give the checkpoint or the name that it came from.")
     with needs_extra("export", "Exporting a model"):
-        from detrt.export import families, pretrained, trace  # noqa: F401 (all that an export will need)
-    if name is None:
-        if weights:
-            raise DetrtError("weights go with a model's name. Load them into a live model yourself.")
-        return families.family_of(model)
-    log.info("Loading %s.", name)
-    return (pretrained.load_faster_rcnn if name in TORCHVISION else pretrained.load_detr)(name, weights)
+        from detrt.export import loading, trace  # noqa: F401 (all that an export will need)
+    family = loading.load(kind, model, weights, allow_pickle, choices)
+    choices.require_all_used()
+    family.assumed = choices.assumed
+    return family
 
 
 def export_onnx(
@@ -48,17 +54,21 @@ def export_onnx(
     path: str | Path,
     *,
     weights: str | Path | None = None,
-    labels: Sequence[str] | None = None,
+    labels: Labels | str | Path | None = None,
     size: Size | None = None,
     like: Size | None = None,
-    short_side: int | None = None,
     batch: int = 1,
     check: Paths | None = None,
+    data: str | Path | None = None,
+    images: str | Path | None = None,
+    allow_pickle: bool = False,
+    **settings: Any,
 ) -> Manifest:
-    """Writes `model`, a name or a live torchvision FasterRCNN, as a fixed-shape ONNX file.
+    """Writes `model` as a fixed-shape ONNX file: a live model, or anything that `detrt export` takes.
 
     `size` is the canvas as (width, height); `like` is a frame size to fit the canvas to instead. `check`
     names images or folders on which the file must agree with PyTorch; if it does not, nothing is written.
+    `data` is a COCO file to measure AP on. `settings` are the fields of `detrt.export.settings.Settings`.
     """
     path = Path(path)
     if path.suffix.lower() != ".onnx":
@@ -67,26 +77,47 @@ def export_onnx(
         raise DetrtError("Give the canvas with --size or with --like, not both.")
     if not 1 <= batch <= MAX_BATCH:
         raise DetrtError(f"--batch is {batch}. Choose 1 to {MAX_BATCH}.")
-    if short_side is not None and not STRIDE <= short_side <= MAX_CANVAS_SIDE:
-        raise DetrtError(f"--short-side is {short_side}. Choose {STRIDE} to {MAX_CANVAS_SIDE}.")
     require_output(path)
     canvas = round_canvas(size) if size else None
-    images = check_images(check)
+    dataset = Dataset.load(Path(data), Path(images) if images else None) if data else None
+    frames = check_images(check or (list(dataset.images.values())[:CHECK_IMAGES_FROM_DATA] if dataset else None))
+    if isinstance(labels, str | Path) and str(labels) != "coco":
+        labels = read_labels(Path(labels))
 
-    family = load_family(model, Path(weights) if weights else None)
+    family = load_family(model, Path(weights) if weights else None, allow_pickle, **settings)
+    if isinstance(labels, str | Path):
+        from detrt.export.loading import coco_labels
+
+        labels = coco_labels()
     if labels is not None:
-        family.labels = fit_labels(labels, len(family.labels), family.background)
-    if short_side:
-        family.resize = family.resize.with_short_side(short_side)
+        family.labels = fit_labels(labels, len(family.labels), family.has_background)
+    elif family.labels[-1].startswith("class_"):
+        log.info("The classes have numbers but no names. To name them, add --labels FILE.")
+    if dataset:
+        dataset.category_ids(family.labels)
+    _report_assumptions(family.assumed)
     graph, manifest = trace_family(family, canvas or family.resize.canvas_for(like), batch)
 
     with atomic(path) as draft:
         save_model(graph, manifest, draft)
-        results = compare_with_pytorch(family, draft, images)
-        cure = "Nothing was written. The model may have parts that detrt does not reproduce."
-        manifest = replace(manifest, checked=conclude(results, "The exported model", cure))
+        with closing(CpuBackend(draft)) as backend:
+            results = compare_with_pytorch(family, backend, frames)
+            cure = "Nothing was written. The model may have parts that detrt does not reproduce."
+            manifest = replace(manifest, checked=conclude(results, "The exported model", cure))
+            if dataset:
+                manifest = replace(manifest, accuracy=average_precision(backend, dataset))
         save_model(graph, manifest, draft)
     return manifest
+
+
+def _report_assumptions(assumed: Mapping[str, str]) -> None:
+    if assumed:
+        flags = {field.name: flag(field.name) for field in fields(Settings)}
+        log.warning(
+            "These are not in the weights, so the standard values are assumed:\n%s\n"
+            "The check against PyTorch shares them, and cannot confirm them. The AP from --data instances.json can.",
+            "\n".join(f"  {flags.get(name, name)}: {value}" for name, value in assumed.items()),
+        )
 
 
 def trace_family(family: "Family", canvas: Size, batch: int) -> tuple[onnx.ModelProto, Manifest]:
@@ -95,7 +126,13 @@ def trace_family(family: "Family", canvas: Size, batch: int) -> tuple[onnx.Model
 
     log.info("Exporting on a %dx%d canvas.", *canvas)
     graph = trace(family.fixed_shape(canvas, OpaqueOperators()), canvas, batch)
-    return graph, family.manifest(canvas, batch, tensor_types(graph.graph)["scores"][1][1])
+    shapes = {name: shape for name, (_, shape) in tensor_types(graph.graph).items()}
+    if math.prod(largest := max(shapes.values(), key=math.prod)) > MAX_TENSOR_ELEMENTS:
+        raise DetrtError(
+            f"The model would hold a tensor of shape {largest}, past TensorRT's limit of 2^31 elements. "
+            "Choose a smaller --batch or --size."
+        )
+    return graph, family.manifest(canvas, batch, shapes["scores"][1])
 
 
 def save_model(graph: onnx.ModelProto, manifest: Manifest, path: Path) -> None:
@@ -103,17 +140,16 @@ def save_model(graph: onnx.ModelProto, manifest: Manifest, path: Path) -> None:
     path.write_bytes(graph.SerializeToString())
 
 
-def compare_with_pytorch(family: "Family", path: Path, images: Sequence[Path]) -> dict[str, Agreement]:
+def compare_with_pytorch(family: "Family", backend: CpuBackend, images: Sequence[Path]) -> dict[str, Agreement]:
     same, raw = [], []
-    with closing(CpuBackend(path)) as backend:
-        rule, canvas = backend.manifest.resize, backend.manifest.canvas
-        for image in images:
-            frame = read_image(image)
-            size = rule.fitted(size_of(frame), canvas)
-            (found,) = detect_each(backend, [frame])
-            raw.append((family.reference(frame, size, canvas), found))
-            on_our_pixels = family.reference(resize(frame, size, rule.antialias), size, canvas)
-            same.append((on_our_pixels, found.rescaled(size_of(frame), size)))
+    rule, canvas = backend.manifest.resize, backend.manifest.canvas
+    for image in images:
+        frame = read_image(image)
+        size = rule.fitted(size_of(frame), canvas)
+        (found,) = detect_each(backend, [frame])
+        raw.append((family.reference(frame, size, canvas), found))
+        on_our_pixels = family.reference(resize(frame, size, rule.antialias), size, canvas)
+        same.append((on_our_pixels, found.rescaled(size_of(frame), size)))
     limit = backend.manifest.max_detections
     # A detection may fall on either side of the model's own threshold.
     near_threshold = max(SAME_PIXELS.min_score, family.score_threshold + SAME_PIXELS.score)

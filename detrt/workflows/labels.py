@@ -1,31 +1,65 @@
-"""Class names that the user supplies."""
+"""Class names that the user supplies, and how they map to a model's class ids."""
 
-from collections.abc import Sequence
+import json
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from detrt.errors import DetrtError
 from detrt.files import require_file
+from detrt.manifest import reading
+
+Labels = Sequence[str] | Mapping[int, str]  # in the order of the ids, or by the data set's ids
+
+_NOT_A_CLASS = re.compile(r"[\W_]*(back.?ground|bg|no.?object|none|n/a|背景|∅)[\W_]*", re.IGNORECASE)
+_NUMBERED = re.compile(r"(\d+)(?:\s*[:,;=\t]\s*|[.)]?\s+)(\S.*)")
 
 
-def read_labels(path: Path) -> list[str]:
-    """One name per line, in the order of the class ids."""
+def read_labels(path: Path) -> Labels:
+    """A text file with one name per line, or JSON: a COCO file, a Hub config, a list or a table."""
     require_file(path)
+    if path.suffix.lower() == ".json":
+        with reading(path, "Labels in JSON are a COCO file, a config.json, a list of names, or names by id."):
+            return _from_json(json.loads(path.read_bytes()))
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise DetrtError(f"{path} is not UTF-8 text. Save it as UTF-8, with one class name per line.") from error
-    return [line.strip() for line in text.splitlines() if line.strip()]
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    by_id = {int(match[1]): match[2] for match in map(_NUMBERED.fullmatch, lines) if match}
+    # Only a count from 0 or 1 is numbering: "30 km/h" and "50 km/h" are names.
+    return by_id if len(by_id) == len(lines) > 0 and min(by_id) < 2 else lines
 
 
-def fit_labels(names: Sequence[str], classes: int, background: Sequence[str]) -> tuple[str, ...]:
-    """One name per class id. A list may leave out the background slot."""
-    if len(names) == classes:
-        return tuple(names)
-    names_background = bool(names) and names[0].strip("_").lower() == "background"
-    if len(names) + len(background) == classes and not names_background:
-        return (*background, *names)
-    detail = f" ({classes - 1} and the background)" if background else ""
+def _from_json(data: Any) -> Labels:
+    if isinstance(data, list):
+        return [name.strip() for name in data]
+    if "categories" not in data:
+        return {int(key): name.strip() for key, name in data.get("id2label", data).items()}
+    names = {int(category["id"]): category["name"].strip() for category in data["categories"]}
+    # Roboflow lists the data set itself as category 0, with no boxes. It holds the background's place.
+    parents = {category.get("supercategory") for category in data["categories"] if category["id"]}
+    if 0 in names and parents == {names[0]} and all(box["category_id"] for box in data.get("annotations", ())):
+        names[0] = "background"
+    return names
+
+
+def fit_labels(given: Labels, classes: int, has_background: bool) -> tuple[str, ...]:
+    """One name per class id. Ids that have none keep a number."""
+    real = classes - has_background
+    by_id = dict(sorted(given.items()) if isinstance(given, Mapping) else enumerate(given))
+    if len(by_id) > classes and _NOT_A_CLASS.fullmatch(by_id[max(by_id)]):  # DETR's last slot never leaves the graph
+        del by_id[max(by_id)]
+    zero_is_empty = bool(_NOT_A_CLASS.fullmatch(by_id.get(0, "")))
+
+    if len(by_id) == real and not (has_background and zero_is_empty):
+        return ("background",) * has_background + tuple(by_id.values())
+    if by_id and max(by_id) == classes - 1 and (zero_is_empty or 0 not in by_id or not has_background):
+        return tuple(by_id.get(i, "background" if has_background and not i else f"class_{i}") for i in range(classes))
+    ids = f" with ids {min(by_id)} to {max(by_id)}" if by_id and isinstance(given, Mapping) else ""
     raise DetrtError(
-        f"{len(names)} labels were given, but the model has {classes} classes{detail}. "
-        "Give one name per class, in the order of their ids; in a file, one per line."
+        f"{len(by_id)} labels{ids} were given, but the model has {real} classes"
+        f"{' besides the background, which is id 0' if has_background else ''}. "
+        "Give one name per class and nothing else, in the order of their ids; in a text file, one per line."
     )

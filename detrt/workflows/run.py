@@ -11,6 +11,7 @@ from typing import Any
 from detrt.canvas import Size
 from detrt.detections import Detections, size_of
 from detrt.errors import DetrtError
+from detrt.export.names import classify
 from detrt.runtime import overlay
 from detrt.runtime.outputs import Output, WindowClosedError, plan_outputs
 from detrt.runtime.pipeline import in_background
@@ -75,7 +76,8 @@ def run(model: str, names: Sequence[str], paths: Sequence[Path], show: bool, **o
     outputs = plan_outputs(paths, show, sources)
     complete = False
     with ExitStack() as stack:
-        detector = stack.enter_context(Detector(model, like=_shape_to_fit(sources[0]), **options))
+        like = None if classify(model)[0] == "ready" else _shape_to_fit(sources[0])
+        detector = stack.enter_context(Detector(model, like=like, **options))
         streams = [stack.enter_context(closing(detections_in(detector, source))) for source in sources]
         for output in outputs:
             stack.callback(lambda output=output: output.close(complete))  # type: ignore[misc]

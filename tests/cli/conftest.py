@@ -25,9 +25,11 @@ def detrt(tmp_path):
     return run
 
 
-def write_video(path, count, size=(240, 160), times=None):
-    with av.open(f"file:{path}", "w", options={"movflags": "+faststart"}) as container:
-        stream = container.add_stream("libx264", 10, {"crf": "12", "bf": "0", "preset": "ultrafast"})
+def write_video(path, count, size=(240, 160), times=None, b_frames=0):
+    with av.open(
+        f"file:{path}", "w", options={"movflags": "+faststart"} if path.suffix.lower() == ".mp4" else {}
+    ) as container:
+        stream = container.add_stream("libx264", 10, {"crf": "12", "bf": str(b_frames), "preset": "ultrafast"})
         stream.width, stream.height, stream.pix_fmt = *size, "yuv444p"
         for index in range(count):
             frame = av.VideoFrame.from_ndarray(shapes.scene(index, size)[0], format="bgr24")

@@ -1,6 +1,13 @@
-import pytest
+import json
 
+import cv2
+import pytest
+import torch
+
+from benchmarks import zoo
 from detrt.engines.graph import load_model
+from tests import shapes
+from tests.doubles.machine import ROOT
 
 
 def test_like_short_side_and_labels(detrt, clip, tmp_path):
@@ -20,7 +27,7 @@ def test_like_short_side_and_labels(detrt, clip, tmp_path):
         ("export detr-resnet-50 --size 9000x800 -o a.onnx", "between 1 and 4096"),
         ("export detr-resnet-50 --batch 0 -o a.onnx", "Choose 1 to 32"),
         ("export detr-resnet-50 --check . -o a.onnx", "holds no images"),
-        ("export yolo -o a.onnx", "not a model name"),
+        ("export yolo -o a.onnx", "not a file or a model name"),
         ("build absent.onnx", "absent.onnx does not exist"),
         ("build absent.onnx --precision fp8", "Choose fp32 or fp16"),
     ],
@@ -37,3 +44,37 @@ def test_build_with_no_gpu_names_the_way_out(detrt, tiny_onnx):
 def test_export_without_its_extra_names_the_command(detrt, tmp_path):
     (tmp_path / "torch.py").write_text("raise ModuleNotFoundError(name='torch')")
     assert 'pip install ".[export]"' in detrt("export", "detr-resnet-50", "-o", "a.onnx", fails=True).stderr
+
+
+def test_a_factory_with_weights_coco_labels_and_ap(detrt, tiny_model, tmp_path):
+    (tmp_path / "images").mkdir()
+    data = {
+        "images": [],
+        "annotations": [],
+        "categories": [{"id": 10 * i, "name": shapes.LABELS[i]} for i in (1, 2, 3)],
+    }
+    for seed in range(20):
+        frame, boxes, classes = shapes.scene(7000 + seed, count=seed % 3)
+        cv2.imwrite(str(tmp_path / f"images/{seed}.png"), frame)
+        data["images"].append({"id": f"frame {seed}", "file_name": f"{seed}.png"})
+        for (x1, y1, x2, y2), kind in zip(boxes.tolist(), classes.tolist(), strict=True):
+            box = {"image_id": f"frame {seed}", "category_id": 10 * kind, "bbox": [x1, y1, x2 - x1, y2 - y1]}
+            data["annotations"].append(box)
+    (tmp_path / "data.json").write_text(json.dumps(data))
+    torch.save({"model": tiny_model.state_dict()}, tmp_path / "tiny.pth")
+    arguments = "export tests.shapes:untrained --weights tiny.pth --labels data.json --data data.json -o a.onnx"
+    assert "--images" in detrt(*arguments.split(), fails=True).stderr
+    done = detrt(*arguments.split(), "--images", "images", "--proposals", 40, env={"PYTHONPATH": str(ROOT)})
+    manifest = load_model(tmp_path / "a.onnx")[1]
+    assert manifest.labels == tuple(shapes.LABELS)
+    assert 30 < manifest.accuracy["ap"] < manifest.accuracy["ap50"] > 80
+    assert f"AP {manifest.accuracy['ap']:.1f}, " in done.stdout
+
+
+def test_a_checkpoint_alone_prints_what_it_assumes(detrt, tmp_path):
+    torch.save(zoo.classic_detector("mobilenet_v2").state_dict(), tmp_path / "a.pth")
+    done = detrt("export", "a.pth", "--anchor-sizes", "16,32,64", "--short-side", 128, "-o", "a.onnx")
+    for text in "a.pth is a Faster R-CNN MobileNetV2", "--aspect-ratios: 0.5,1.0,2.0", "--eps: 1e-05", "cannot confirm":
+        assert text in done.stderr
+    assert "--anchor-sizes" not in done.stderr
+    assert "21 classes, checked, with " in done.stdout

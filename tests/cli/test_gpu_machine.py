@@ -3,6 +3,7 @@
 import json
 import os
 from importlib.util import find_spec
+from pathlib import Path
 
 import cv2
 import pytest
@@ -90,8 +91,11 @@ def test_on_a_jetson_an_onnx_file_is_built_once(detrt, machine, tiny_onnx, clip,
     assert_agrees_with_the_cpu(detrt, tiny_onnx, clip, tmp_path)
 
 
-def test_a_plugin_failure_falls_back_and_a_capture_failure_too(detrt, machine, tiny_onnx, scenes, clip, tmp_path):
-    built = detrt("build", tiny_onnx, "-o", "a.engine", "--check", scenes, env=machine(DOUBLE_FAULT="plugins crash"))
+@pytest.mark.parametrize("fault", ["plugins crash", "plugins crash when run"])
+def test_a_plugin_failure_falls_back_and_a_capture_failure_too(
+    detrt, machine, tiny_onnx, scenes, clip, tmp_path, fault
+):
+    built = detrt("build", tiny_onnx, "-o", "a.engine", "--check", scenes, env=machine(DOUBLE_FAULT=fault))
     assert "The build with plugins failed" in built.stderr
     assert "SIGABRT" in built.stderr
     assert json.loads((tmp_path / "a.engine.json").read_text())["plugins"] == {}
@@ -102,12 +106,20 @@ def test_a_plugin_failure_falls_back_and_a_capture_failure_too(detrt, machine, t
 
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [("killed", "memory ran out"), ("no plan", "no tactic fits"), ("wrong boxes", "failed its check against the FP32")],
+    [
+        ("killed", "memory ran out"),
+        ("no plan", "no tactic fits"),
+        ("empty capture", "on a repeated frame size"),
+        ("wrong boxes", "failed its check against the FP32"),
+    ],
 )
 def test_a_failed_build_explains_and_writes_nothing(detrt, machine, tiny_onnx, scenes, tmp_path, fault, message):
     (tmp_path / "a.engine").write_text("old")
-    done = detrt("build", tiny_onnx, "-o", "a.engine", "--check", scenes, env=machine(DOUBLE_FAULT=fault), fails=True)
+    done = detrt(
+        "build", tiny_onnx, "-o", "a.engine", "--check", scenes / "0.png", env=machine(DOUBLE_FAULT=fault), fails=True
+    )
     assert message in done.stderr.splitlines()[-1]
+    assert ("without plugins" in done.stderr) == (fault != "killed")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
@@ -123,15 +135,13 @@ def test_two_empty_results_do_not_pass_and_timings_are_reused(detrt, machine, ti
     assert "a.engine is unchecked" in detrt("run", "a.engine", "blank.png", env=env).stderr
 
 
-def test_an_engine_from_elsewhere_is_checked_on_first_load(detrt, machine, tiny_onnx, scenes, tmp_path):
-    """An emulated plan, with the sidecar fields that a --target build leaves."""
+def test_an_rtx_engine_from_elsewhere_is_checked_on_first_load(detrt, machine, tiny_onnx, scenes, tmp_path):
     bindings.require(find_spec("tensorrt_rtx"), "TensorRT-RTX is not installed")
-    env, file, image = machine(), tmp_path / "a.engine.json", scenes / "0.png"
-    detrt("build", tiny_onnx, "-o", "rtx.engine", "--check", scenes, "--target", "sm86")
-    detrt("build", tiny_onnx, "-o", "a.engine", "--check", image, env=env)
-    deferred = json.loads((tmp_path / "rtx.engine.json").read_text())
-    file.write_text(
-        json.dumps(json.loads(file.read_text()) | {key: deferred[key] for key in ("checked", "references")})
+    env, file, image = machine("rtx"), tmp_path / "a.engine.json", scenes / "0.png"
+    no_gpu = env | {"CUDA_VISIBLE_DEVICES": ""}
+    assert (
+        "unchecked"
+        in detrt("build", tiny_onnx, "-o", "a.engine", "--check", scenes, "--target", "sm86", env=no_gpu).stdout
     )
 
     assert (
@@ -141,8 +151,8 @@ def test_an_engine_from_elsewhere_is_checked_on_first_load(detrt, machine, tiny_
     assert "against the FP32 model: passed" in detrt("run", "a.engine", image, env=env).stderr
     assert (json.loads(file.read_text())["checked"], json.loads(file.read_text())["references"]) == (True, [])
     assert (
-        "for sm_86, but this machine has TensorRT 10.3.0"
-        in detrt("run", "a.engine", image, env=machine("10.3"), fails=True).stderr
+        "and sm_89. Rebuild it: detrt build tiny.onnx"
+        in detrt("run", "a.engine", image, env=env | {"HOST_CUDA_CAPABILITY": "89"}, fails=True).stderr
     )
     assert "On the CPU, run tiny.onnx" in detrt("run", "a.engine", image, fails=True).stderr
 
@@ -166,3 +176,11 @@ def test_a_gpu_that_cannot_be_used_is_reported_with_the_cure(
     done = detrt(*arguments, env=env)
     assert all(text in done.stderr for text in ("has an NVIDIA GPU", cure, "with ONNX Runtime"))
     assert cure in detrt(*arguments, "--backend", "tensorrt", env=env, fails=True).stderr
+
+
+def test_a_missing_nvrtc_stops_a_build_at_once_with_the_cure(detrt, machine, tiny_onnx):
+    env = machine()
+    with Path(env["LD_LIBRARY_PATH"], "sitecustomize.py").open("a") as file:
+        file.write("\nfrom cuda.bindings import nvrtc\ndef fail(*a): raise RuntimeError('no libnvrtc')")
+        file.write("\nnvrtc.nvrtcCreateProgram = fail")
+    assert "(no libnvrtc). Run pip install" in detrt("build", tiny_onnx, "-o", "a.engine", env=env, fails=True).stderr

@@ -49,7 +49,7 @@ def nms(driver, op, boxes, scores, junk=0xFF):
 
 def roi_align(driver, op, boxes, features, layout):
     stored = [in_layout(level, layout) for level in features]
-    pooled = np.empty((*boxes.shape[:2], op.output_size, op.output_size, features[0].shape[1]), features[0].dtype)
+    pooled = np.empty((*boxes.shape[:2], op.output_height, op.output_width, features[0].shape[1]), features[0].dtype)
     with on_device(driver, [boxes, *stored], [pooled]) as (source, target, stream):
         stride = 0 if layout == "LINEAR" else stored[0].shape[3]
         pyramid = Pyramid(source[1:], [level.shape for level in features], pooled.dtype == np.float16, stride)

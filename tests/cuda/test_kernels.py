@@ -47,22 +47,23 @@ def test_nms_survives_the_builders_made_up_data(driver, junk):
         (np.float16, "LINEAR", 8),
     ],
 )
-@pytest.mark.parametrize(("levels", "side", "samples"), [(3, 7, 2), (1, 3, 3)])
-def test_roi_align_is_torchvisions(driver, dtype, layout, channels, levels, side, samples):
-    op, boxes, features, expected = oracles.roi_align_case(0, channels, levels, side, samples, dtype)
+@pytest.mark.parametrize("kind", oracles.POOLERS)
+def test_roi_align_is_torchvisions(driver, dtype, layout, channels, kind):
+    op, boxes, features, expected = oracles.roi_align_case(kind, channels, dtype)
     found = harness.roi_align(driver, op, boxes, features, layout)
     np.testing.assert_allclose(found, expected, atol=2e-3 if dtype == np.float16 else 5e-5)
 
 
 def test_roi_align_samples_bin_centres_with_no_half_pixel_shift(driver):
     ramp = np.tile(np.arange(8, dtype=np.float32), (1, 1, 8, 1))  # each pixel holds its own x
-    op, box = MultiLevelRoIAlign(2, 1, (1.0,), (0.0,)), np.array([[[1, 1, 5, 5]]], np.float32)
+    op, box = MultiLevelRoIAlign(2, 2, 1, 0, (1.0,), (0.0,)), np.array([[[1, 1, 5, 5]]], np.float32)
     assert harness.roi_align(driver, op, box, [ramp], "LINEAR")[0, 0, :, :, 0].tolist() == [[2, 4], [2, 4]]
 
 
 @pytest.mark.parametrize("layout", ["HWC", "LINEAR"])
-def test_roi_align_survives_wild_boxes(driver, layout):
-    op, _, features, _ = oracles.roi_align_case(0)
+@pytest.mark.parametrize("kind", oracles.POOLERS)
+def test_roi_align_survives_wild_boxes(driver, layout, kind):
+    op, _, features, _ = oracles.roi_align_case(kind)
     boxes = np.random.default_rng(3).choice(WILD, (2, 100, 4))
     assert np.isfinite(harness.roi_align(driver, op, boxes, features, layout)).all()
 

@@ -9,6 +9,7 @@ import pytest
 
 from detrt.cuda.launchers import kernel_names, kernel_source
 from tests.cuda import test_kernels
+from tests.doubles.bindings import require
 from tests.doubles.host_driver import SANITIZE, HostDriver, host_library
 from tests.doubles.machine import ROOT
 
@@ -40,8 +41,9 @@ def test_the_sanitizer_sees_a_write_past_the_end():
 
 @pytest.mark.parametrize("capability", [75, 87, 90, 110])
 def test_nvrtc_compiles_every_kernel_with_no_headers(capability):
-    from detrt.cuda.nvrtc import compile_cubin
+    from detrt.cuda.nvrtc import compile_cubin, nvrtc
 
+    require(capability in nvrtc.nvrtcGetSupportedArchs()[1], "this NVRTC is too old for the architecture")
     source = kernel_source()
     cubin = compile_cubin(source, capability)
     assert len(kernel_names(source)) == source.count("__global__")
@@ -60,9 +62,9 @@ def test_a_missing_barrier_is_caught():
 
 
 def test_a_half_pixel_offset_in_roi_align_is_caught():
-    driver = broken("left = box[0] * level.scale,", "left = box[0] * level.scale - 0.5f,")
+    driver = broken("start = low;", "start = low - 0.5f;")
     with pytest.raises(AssertionError, match="Not equal to tolerance"):
-        test_kernels.test_roi_align_is_torchvisions(driver, np.float16, "HWC8", 16, 3, 7, 2)
+        test_kernels.test_roi_align_is_torchvisions(driver, np.float16, "HWC8", 16, "pyramid")
 
 
 def test_a_half_pixel_offset_in_resize_is_caught():

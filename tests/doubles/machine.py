@@ -9,18 +9,20 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests.doubles.bindings import VERSIONS
 from tests.doubles.host_driver import host_library
 
 ROOT = Path(__file__).parents[2]
 
 
 def emulated_machine(folder, tensorrt):
-    """`tensorrt` is a version of the bindings, or the text of a module to stand in for it."""
+    """`tensorrt` is a version of the bindings, "rtx", or the text of a module to stand in for it."""
     folder.mkdir(exist_ok=True)
     (folder / "libcuda.so.1").symlink_to(host_library())
     (folder / "nvidia-smi").symlink_to("/bin/true")
-    double = f"from tests.doubles.tensorrt_double import install\ninstall({tensorrt!r})"
-    (folder / "tensorrt.py").write_text(double if tensorrt[0].isdigit() else tensorrt)
+    name = "tensorrt_rtx" if tensorrt == "rtx" else "tensorrt"
+    double = f"from tests.doubles.tensorrt_double import install\ninstall({name!r}, {tensorrt!r})"
+    (folder / f"{name}.py").write_text(double if tensorrt in (*VERSIONS, "rtx") else tensorrt)
     # pycuda links to hundreds of driver functions that it will not call.
     (folder / "sitecustomize.py").write_text("import os, sys\nsys.setdlopenflags(os.RTLD_LAZY)")
     toolkit = [str(path) for path in Path(sys.prefix).glob("lib/*/site-packages/nvidia/cu13/bin")]

@@ -6,6 +6,7 @@ DOUBLE_FAULT makes things go wrong, and DOUBLE_LOG names a file that records eac
 """
 
 import ctypes
+import importlib
 import inspect
 import json
 import os
@@ -19,6 +20,7 @@ from types import ModuleType, SimpleNamespace
 import numpy as np
 import onnx
 
+from detrt.cuda.driver import bytes_at
 from detrt.engines.graph import detection_nodes, tensor_types
 from tests.doubles import plugin_host
 from tests.doubles.bindings import real_bindings
@@ -58,12 +60,14 @@ def _fault(name):
 
 
 def make_tensorrt(version, libcuda):
-    real = real_bindings(version)
+    rtx = version == "rtx"
+    real = importlib.import_module("tensorrt_rtx_bindings") if rtx else real_bindings(version)
     trt = ModuleType("tensorrt")
     vars(trt).update({name: value for name, value in vars(real).items() if name[0] != "_"})
     trt.__version__ = real.__version__
     trt.DimsExprs = list  # only a real builder can make dimension expressions
     trt.registry = registry = {}
+    strategies = real.ExecutionContextAllocationStrategy
 
     def require_context():
         assert libcuda.cuMemGetInfo_v2(*[ctypes.byref(ctypes.c_size_t())] * 2) == 0, "no context is current"
@@ -116,6 +120,11 @@ def make_tensorrt(version, libcuda):
         def set_memory_pool_limit(self, pool, size):
             self._facts[pool.name] = size
 
+        if rtx:
+
+            def set_compute_capability(self, capability, index):
+                assert index < self.num_compute_capabilities
+
         def create_timing_cache(self, data):
             self._facts["timings"] = data.decode()
             return TimingCache() if data in (b"", b"timings") else None
@@ -126,7 +135,8 @@ def make_tensorrt(version, libcuda):
     class Builder(specced(real.Builder)):
         def __init__(self, logger):
             assert isinstance(logger, real.ILogger)
-            require_context()
+            if not rtx:
+                require_context()
             self._logger = logger
 
         def create_network(self, flags):
@@ -168,7 +178,22 @@ def make_tensorrt(version, libcuda):
             self._tensors.update(tensors_at({name: (shape, dtype)}, {name: address}))
             return True
 
+        if rtx:
+
+            def set_device_memory(self, address, size):
+                bytes_at(address, size)[:] = 0
+                self._needs_memory = size < Engine.device_memory_size_v2
+
+            def is_stream_capturable(self, stream):
+                return True
+
         def execute_async_v3(self, stream):
+            assert not self._needs_memory
+            if _fault("plugins crash when run") and self._plan[1]:
+                os.abort()
+            self._calls += 1
+            if _fault("empty capture") and self._calls > 2:
+                return True
             if self._steps is None:
                 libcuda.cuStreamSynchronize(ctypes.c_void_p(stream))  # a first run may do what capture forbids
                 self._steps = plugin_host.program(trt, registry, libcuda, *self._plan, self._tensors)
@@ -185,8 +210,13 @@ def make_tensorrt(version, libcuda):
         def get_tensor_shape(self, name):
             return real.Dims(tensor_types(self._plan[0].graph)[name][1])
 
-        def create_execution_context(self):
+        device_memory_size_v2 = 4096
+
+        def create_execution_context(self, strategy=strategies.STATIC):
+            if rtx and strategy != strategies.USER_MANAGED:  # as its REQUIRE_USER_ALLOCATION demands
+                return None
             context = Context()
+            context._needs_memory, context._calls = strategy == strategies.USER_MANAGED, 0
             context._plan, context._types = self._plan, tensor_types(self._plan[0].graph)
             context._tensors, context._steps = {}, None
             return context
@@ -204,7 +234,7 @@ def make_tensorrt(version, libcuda):
     return trt
 
 
-def install(version):
-    """What `import tensorrt` does on an emulated machine."""
-    sys.modules["tensorrt"] = module = make_tensorrt(version, ctypes.CDLL("libcuda.so.1"))
-    module.__spec__ = SimpleNamespace(name="tensorrt", submodule_search_locations=None, _initializing=False)
+def install(name, version):
+    """What importing TensorRT does on an emulated machine."""
+    sys.modules[name] = module = make_tensorrt(version, ctypes.CDLL("libcuda.so.1"))
+    module.__spec__ = SimpleNamespace(name=name, submodule_search_locations=None, _initializing=False)

@@ -94,6 +94,9 @@ def test_under_builder_flags_box_arithmetic_is_pinned_and_the_trunk_is_free(rtx,
         assert found
         return found
 
+    assert {
+        x.name for x in layers if x.type.name == "ELEMENTWISE" and x.get_input(0).dtype == trt.float32
+    } - pinned == {x.name for x in layers if x.type.name == "ELEMENTWISE" and half.TRUNK_MARK in x.name}
     assert not pinned & names("CONVOLUTION", "RESIZE")
     assert names("TOPK", "UNARY", "SELECT", "SOFTMAX", "GATHER") <= pinned
 

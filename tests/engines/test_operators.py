@@ -11,6 +11,7 @@ from onnx import helper
 
 from detrt.engines import plugin_free
 from detrt.engines.lowering import to_standard_operators
+from detrt.errors import DetrtError
 from detrt.export.functions import attach_functions
 from detrt.operators import DOMAIN, IR_VERSION, OPSET, BatchedNMS
 from detrt.runtime.cpu import open_session
@@ -56,10 +57,14 @@ def test_the_matrix_form_follows_a_chain_to_its_end():
 
 
 @forms
-@pytest.mark.parametrize(("levels", "side", "samples"), [(3, 7, 2), (1, 3, 3)])
-def test_roi_align(levels, side, samples, lowered, monkeypatch):
+@pytest.mark.parametrize("kind", oracles.POOLERS)
+def test_roi_align(kind, lowered, monkeypatch):
     monkeypatch.setattr(plugin_free, "MAX_GATHERED", 90_000)  # several chunks
-    op, boxes, features, expected = oracles.roi_align_case(0, 16, levels, side, samples)
+    op, boxes, features, expected = oracles.roi_align_case(kind)
+    if lowered and kind in ("adaptive", "max"):
+        with pytest.raises(DetrtError, match="exists only as a plugin"):
+            run_alone(op, [boxes, *features], [expected], lowered)
+        return
     (found,) = run_alone(op, [boxes, *features], [expected], lowered)
     np.testing.assert_allclose(found, expected, atol=5e-5)
 

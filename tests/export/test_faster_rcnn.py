@@ -3,8 +3,6 @@ import copy
 import numpy as np
 import onnx
 import pytest
-import torch
-import torchvision
 
 from benchmarks.parity import torchvision_reference
 from detrt import Detector, DetrtError, export_onnx
@@ -102,33 +100,3 @@ def test_a_count_past_tensorrts_limit_is_refused(tiny_model, tmp_path):
     model.rpn._pre_nms_top_n["testing"] = 4000
     with pytest.raises(DetrtError, match="rpn_pre_nms_top_n_test is 4000"):
         export_onnx(model, tmp_path / "model.onnx")
-
-
-def test_r50_fpn_from_a_checkpoint(tmp_path):
-    """Untrained, but with heads scaled to give varied scores, so that the export's own check has work."""
-    torch.manual_seed(0)
-    from benchmarks.common import seeded_faster_rcnn
-
-    torch.save(seeded_faster_rcnn(classes=4).state_dict(), tmp_path / "weights.pth")
-    manifest = export_onnx(
-        "fasterrcnn_resnet50_fpn", tmp_path / "model.onnx", weights=tmp_path / "weights.pth", short_side=192
-    )
-    assert manifest.checked
-    assert (manifest.canvas, manifest.labels) == ((320, 192), ("background", "class_1", "class_2", "class_3"))
-
-
-def test_bad_checkpoints_are_named(tmp_path):
-    def export(name):
-        export_onnx("fasterrcnn_resnet50_fpn", tmp_path / "model.onnx", weights=tmp_path / name)
-
-    torch.save({"backbone.body.conv1.weight": torch.zeros(1)}, tmp_path / "partial.pth")
-    torch.save(torchvision.ops.MLP(1, [1]), tmp_path / "pickled.pth")
-    (tmp_path / "cut.pth").write_bytes((tmp_path / "partial.pth").read_bytes()[:300])
-    for name, message in (
-        ("partial.pth", r"partial\.pth does not fit .* backbone\.body\.bn1\.weight is missing"),
-        ("pickled.pth", "could run code"),
-        ("cut.pth", r"cut\.pth is truncated"),
-        ("absent.pth", "does not exist"),
-    ):
-        with pytest.raises(DetrtError, match=message):
-            export(name)

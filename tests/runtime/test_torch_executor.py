@@ -1,11 +1,12 @@
 """The GPU back end and all three kernels around PyTorch's dense layers, which needs no TensorRT or export."""
 
+import copy
 from contextlib import closing
 
 import torch
 
 from benchmarks.torch_executor import torch_backend
-from detrt.export.families import family_of
+from detrt.export.families import FasterRCNNFamily
 from detrt.runtime.backend import detect_each
 from tests import oracles, shapes
 from tests.doubles.host_driver import HostDriver
@@ -15,6 +16,8 @@ from tests.export.test_faster_rcnn import scaled_frames_and_references
 def test_detects_what_torchvision_does(driver, tiny_model, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     device = "cpu" if isinstance(driver, HostDriver) else "cuda"
-    with closing(torch_backend(family_of(tiny_model), (192, 192), driver, device)) as backend:
+    with closing(
+        torch_backend(FasterRCNNFamily(copy.deepcopy(tiny_model), "tiny"), (192, 192), driver, device)
+    ) as backend:
         frames, expected = scaled_frames_and_references(tiny_model, backend.manifest, shapes.awkward_frames().values())
         oracles.assert_same_detections(expected, detect_each(backend, frames), 30, at_least=30)

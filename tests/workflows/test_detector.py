@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from detrt import Detector, DetrtError
+from detrt.matching import pairwise_iou
 from tests import shapes
 
 
@@ -16,7 +17,7 @@ def test_boxes_are_in_the_frames_own_pixels(detect):
     frame, boxes, classes = shapes.scene(7, (900, 600), count=1)
     found = detect(frame)
     assert found.labels[0] == shapes.LABELS[classes[0]]
-    np.testing.assert_allclose(found.xyxy[0], boxes[0], atol=40)
+    assert pairwise_iou(found.xyxy[:1], boxes) > 0.6
     assert (found.xyxy.dtype, found.confidence.dtype, found.class_id.dtype) == (np.float32, np.float32, np.int32)
     assert found.confidence.min() >= 0.5
 

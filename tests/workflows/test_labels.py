@@ -1,20 +1,65 @@
+import json
+
 import pytest
 
 from detrt.errors import DetrtError
 from detrt.workflows.labels import fit_labels, read_labels
 
 
-def test_a_file_as_notepad_saves_it(tmp_path):
-    (tmp_path / "labels.txt").write_bytes("\ufeffcat \r\n\r\n猫\r\n\r\n".encode())
-    assert read_labels(tmp_path / "labels.txt") == ["cat", "猫"]
+def coco(*categories, **more):
+    return json.dumps(
+        {"categories": [dict(zip(("id", "name", "supercategory"), c, strict=False)) for c in categories]} | more
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("plain.txt", "cat\n猫\n"),
+        ("notepad.txt", "\ufeffcat \r\n\r\n猫\r\n\r\n"),
+        ("background.txt", "__background__\ncat\n猫"),
+        ("numbered.txt", "2: 猫\n1: cat"),
+        ("from zero.txt", "0 cat\n1 猫"),
+        ("list.json", '["cat", "猫"]'),
+        ("config.json", '{"id2label": {"1": "\\u732b", "0": "cat"}}'),
+        ("coco.json", coco((2, "猫"), (1, "cat"))),
+        ("sparse.json", coco((17, "cat"), (40, "猫"))),
+        (
+            "roboflow.json",
+            coco((0, "pets", "none"), (1, "cat", "pets"), (2, "猫", "pets"), annotations=[{"category_id": 1}]),
+        ),
+    ],
+)
+def test_every_form_names_the_same_classes(tmp_path, name, text):
+    (tmp_path / name).write_bytes(text.encode())
+    assert fit_labels(read_labels(tmp_path / name), 3, True)[1:] == ("cat", "猫")
+
+
+def test_names_may_begin_with_numbers_and_must_be_utf8(tmp_path):
+    (tmp_path / "labels.txt").write_text("30 km/h\n50 km/h")
+    assert read_labels(tmp_path / "labels.txt") == ["30 km/h", "50 km/h"]
     (tmp_path / "labels.txt").write_text("cat", encoding="utf-16")
     with pytest.raises(DetrtError, match="Save it as UTF-8"):
         read_labels(tmp_path / "labels.txt")
 
 
-def test_the_background_may_be_left_out_but_no_class_may():
-    assert fit_labels(["a", "b"], 3, ["background"]) == ("background", "a", "b")
-    assert fit_labels(["bg", "a", "b"], 3, ["background"]) == ("bg", "a", "b")
-    for names, background in (["a"], ["background"]), (["__background__", "a"], ["background"]), (["a", "b"], []):
-        with pytest.raises(DetrtError, match="the model has 3 classes"):
-            fit_labels(names, 3, background)
+def test_gaps_in_ids_and_detrs_slots():
+    assert fit_labels({1: "a", 3: "b"}, 4, True) == ("background", "a", "class_2", "b")
+    assert fit_labels({1: "a", 2: "b"}, 3, False) == ("class_0", "a", "b")
+    assert fit_labels({1: "a", 2: "b"}, 2, False) == fit_labels(["a", "b", "no object"], 2, False) == ("a", "b")
+
+
+@pytest.mark.parametrize(
+    ("names", "has_background"),
+    [
+        (["a"], True),
+        (["background", "a"], True),
+        (["a", "b", "c"], True),
+        (["a", "b"], False),
+        ([], False),
+        ({1: "a"}, True),
+    ],
+)
+def test_a_list_that_would_shift_the_names_is_refused(names, has_background):
+    with pytest.raises(DetrtError, match="but the model has"):
+        fit_labels(names, 3, has_background)

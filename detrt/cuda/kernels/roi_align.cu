@@ -11,10 +11,10 @@ struct Level {
 struct RoiAlignArgs {
     Level levels[MAX_LEVELS];
     const float* boxes;  // [B, R, 4]
-    void* pooled;        // [B, R, P, P, channels]
+    void* pooled;        // [B, R, output_height, output_width, channels]
     int level_count, boxes_per_image, channels;
     int pixel_stride;  // channels-last: elements per pixel, padding included; planar: 0
-    int output_size, sampling_ratio;
+    int output_height, output_width, sampling_ratio, max_pooling;
 };
 
 // NVRTC has no cuda_fp16.h without a toolkit, so half precision is two PTX conversions.
@@ -59,6 +59,71 @@ struct Neighbours {
     }
 };
 
+// One side of a box, in feature pixels, divided into bins.
+struct Side {
+    float start, bin;
+    int samples, length;
+
+    __device__ Side(float low, float high, int bins, int pixels, const RoiAlignArgs& a) : length(pixels) {
+        if (a.max_pooling) low = roundf(low), high = roundf(high) + 1.f;
+        start = low;
+        bin = fmaxf(high - low, 1.f) / bins;
+        // No box inside the image needs more samples than this, so a wild one cannot stall the kernel.
+        samples = a.sampling_ratio ? a.sampling_ratio : (int)ceilf(fminf(bin, length));
+    }
+
+    __device__ Neighbours sample(int index, int step) const {
+        return Neighbours(start + index * bin + (step + 0.5f) * (bin / samples), length);
+    }
+
+    __device__ int clamp(float pixel) const { return (int)fminf(fmaxf(pixel, 0.f), length); }
+    __device__ int first(int index) const { return clamp(start + floorf(index * bin)); }
+    __device__ int end(int index) const { return clamp(start + ceilf((index + 1) * bin)); }
+};
+
+// N channels of one level.
+template <typename T, int N>
+struct Planes {
+    const T* origin;
+    long long pixel_stride;
+    int width;
+
+    __device__ Pack<T, N> at(int y, int x) const { return *(const Pack<T, N>*)(origin + (y * width + x) * pixel_stride); }
+};
+
+template <typename T, int N>
+__device__ inline void average(const Planes<T, N> planes, Side down, Side across, int row, int column, float* out) {
+    const float share = 1.f / (down.samples * across.samples);
+    for (int step_y = 0; step_y < down.samples; ++step_y) {
+        const Neighbours y = down.sample(row, step_y);
+        for (int step_x = 0; step_x < across.samples; ++step_x) {
+            const Neighbours x = across.sample(column, step_x);
+            if (!(y.inside && x.inside)) continue;
+#pragma unroll
+            for (int corner = 0; corner < 4; ++corner) {
+                const float weight = share * y.weight[corner / 2] * x.weight[corner % 2];
+                const Pack<T, N> pack = planes.at(y.index[corner / 2], x.index[corner % 2]);
+#pragma unroll
+                for (int i = 0; i < N; ++i) out[i] += weight * widen(pack.values[i]);
+            }
+        }
+    }
+}
+
+// RoI pooling (Girshick, 2015). A bin with no pixels stays 0.
+template <typename T, int N>
+__device__ inline void maximum(const Planes<T, N> planes, Side down, Side across, int row, int column, float* out) {
+    bool empty = true;
+    for (int y = down.first(row); y < down.end(row); ++y) {
+        for (int x = across.first(column); x < across.end(column); ++x) {
+            const Pack<T, N> pack = planes.at(y, x);
+#pragma unroll
+            for (int i = 0; i < N; ++i) out[i] = empty ? widen(pack.values[i]) : fmaxf(out[i], widen(pack.values[i]));
+            empty = false;
+        }
+    }
+}
+
 template <typename T, int N>
 __device__ void roi_align(const RoiAlignArgs& a) {
     const float* box = a.boxes + blockIdx.x * 4ll;
@@ -67,42 +132,24 @@ __device__ void roi_align(const RoiAlignArgs& a) {
 #pragma unroll  // constant indices keep the arguments out of local memory
     for (int i = 1; i < MAX_LEVELS; ++i)
         if (i < a.level_count && area >= a.levels[i].min_area) level = a.levels[i];
-
-    const int side = a.output_size, samples = a.sampling_ratio;
-    const float left = box[0] * level.scale, top = box[1] * level.scale;
-    const float step_x = fmaxf(box[2] * level.scale - left, 1.f) / (side * samples);
-    const float step_y = fmaxf(box[3] * level.scale - top, 1.f) / (side * samples);
+    const Side across(box[0] * level.scale, box[2] * level.scale, a.output_width, level.width, a);
+    const Side down(box[1] * level.scale, box[3] * level.scale, a.output_height, level.height, a);
 
     const long long pixels = level.height * level.width;
-    const long long pixel_stride = a.pixel_stride ? a.pixel_stride : 1;
     const long long channel_stride = a.pixel_stride ? 1 : pixels;
     const long long image_stride = pixels * (a.pixel_stride ? a.pixel_stride : a.channels);
     const T* image = (const T*)level.features + blockIdx.x / a.boxes_per_image * image_stride;
-    const int packs = a.channels / N, items = side * side * packs;
+    const int packs = a.channels / N, items = a.output_height * a.output_width * packs;
 
     for (int item = threadIdx.x; item < items; item += blockDim.x) {
-        const int bin = item / packs;
-        const T* channel = image + item % packs * N * channel_stride;
-        float sum[N] = {};
-        for (int row = 0; row < samples; ++row) {
-            const Neighbours y(top + (bin / side * samples + row + 0.5f) * step_y, level.height);
-            for (int column = 0; column < samples; ++column) {
-                const Neighbours x(left + (bin % side * samples + column + 0.5f) * step_x, level.width);
-                if (!(y.inside && x.inside)) continue;
-#pragma unroll
-                for (int corner = 0; corner < 4; ++corner) {
-                    const int pixel = y.index[corner / 2] * level.width + x.index[corner % 2];
-                    const float weight = y.weight[corner / 2] * x.weight[corner % 2];
-                    const Pack<T, N> pack = *(const Pack<T, N>*)(channel + pixel * pixel_stride);
-#pragma unroll
-                    for (int i = 0; i < N; ++i) sum[i] += weight * widen(pack.values[i]);
-                }
-            }
-        }
-        const float mean = 1.f / (samples * samples);
+        const int row = item / packs / a.output_width, column = item / packs % a.output_width;
+        const Planes<T, N> planes{image + item % packs * N * channel_stride, max(a.pixel_stride, 1), level.width};
+        float values[N] = {};
+        if (a.max_pooling) maximum(planes, down, across, row, column, values);
+        else average(planes, down, across, row, column, values);
         Pack<T, N> result;
 #pragma unroll
-        for (int i = 0; i < N; ++i) narrow(sum[i] * mean, result.values[i]);
+        for (int i = 0; i < N; ++i) narrow(values[i], result.values[i]);
         ((Pack<T, N>*)a.pooled)[(long long)blockIdx.x * items + item] = result;
     }
 }

@@ -1,0 +1,103 @@
+"""Every architecture through the command line: parity, TensorRT-RTX, the plugin path, export time and memory.
+
+python -m benchmarks.models IMAGES --weights person.pth [NAME...]
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmarks import common, zoo
+from benchmarks.parity import Reference, torchvision_reference, transformers_reference
+from detrt.detections import size_of
+from detrt.export.names import HUB_ALIASES, TORCHVISION
+from detrt.matching import SAME_PIXELS, compare
+from detrt.runtime.backend import detect_each
+from detrt.runtime.cpu import CpuBackend, resize
+from detrt.runtime.sources import list_images, read_image
+
+CLASSIC = ("vgg16", "vgg16_max_pooling", "mobilenet_v2")
+DETRT = (sys.executable, "-m", "detrt")
+
+
+def make(name: str, weights: Path, folder: Path) -> tuple[list[Any], Reference]:
+    """Saves the model as its users would. Returns the arguments of `detrt export`, and the original."""
+    if name in HUB_ALIASES:
+        trained, processor = common.transformers_model()
+        model = zoo.detr_variant(trained, deep="101" in name, dilation="dc5" in name)
+        for part in model, processor:
+            part.save_pretrained(folder / "saved")
+        return [folder / "saved"], transformers_reference(model, processor)
+    if name in CLASSIC:
+        model, argument = zoo.classic_detector(name), f"examples.classic:{name}"
+    else:
+        argument = name
+        model = common.torchvision_model(weights) if name == common.FASTER_RCNN else zoo.torchvision_detector(name)
+    torch.save(model.state_dict(), folder / "saved.pth")
+    return [argument, "--weights", folder / "saved.pth"], torchvision_reference(model)
+
+
+def run(*command: Any) -> tuple[bool, str, float]:
+    """Whether it succeeded, what it printed, and its seconds."""
+    began = time.perf_counter()
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    return done.returncode == 0, done.stdout, time.perf_counter() - began
+
+
+def row(name: str, weights: Path, images: list[Path], folder: Path, report: Callable[[str], None]) -> None:
+    arguments, reference = make(name, weights, folder)
+    path, engine = folder / "model.onnx", folder / "model.engine"
+    ok, text, seconds = run("/usr/bin/time", "-f", "%M", *DETRT, "export", *arguments, "--size", "1344x800", "-o", path)
+    if not ok:
+        return report(f"export failed: {text}")
+    report(f"export: {seconds:.0f} s, {int(text.split()[-1]) / 2**20:.1f} GiB")
+
+    with closing(CpuBackend(path)) as backend:
+        rule, canvas, pairs = backend.manifest.resize, backend.manifest.canvas, []
+        for frame in map(read_image, images):
+            size = rule.fitted(size_of(frame), canvas)
+            found = detect_each(backend, [frame])[0].rescaled(size_of(frame), size)
+            pairs.append((reference(resize(frame, size, rule.antialias), canvas), found))
+    report(f"same pixels: {compare(pairs, SAME_PIXELS, 100)}")
+
+    for precision in "fp32", "fp16":
+        ok, text, seconds = run(*DETRT, "build", path, "--target", "sm86", "--precision", precision)
+        report(
+            f"TensorRT-RTX {precision}: "
+            + (f"{seconds:.0f} s, {engine.stat().st_size >> 20} MiB" if ok else text.splitlines()[-1])
+        )
+    if name not in HUB_ALIASES:
+        emulated = sys.executable, "-m", "tests.doubles.machine", "11.4"
+        _, text, _ = run(*emulated, *DETRT, "build", path, "--precision", "fp32")
+        report("plugins on the emulated GPU: " + next(line for line in text.splitlines() if "FP32 model" in line))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("images", type=Path)
+    parser.add_argument("names", nargs="*", default=[*TORCHVISION, *CLASSIC, *HUB_ALIASES])
+    parser.add_argument("--weights", type=Path, required=True, help=f"a state dict for {common.FASTER_RCNN}")
+    parser.add_argument("--count", type=int, default=3, help="how many images, from the first by name")
+    args = parser.parse_intermixed_args()
+    for name in args.names:
+        print(name)
+        with tempfile.TemporaryDirectory() as folder:
+            row(
+                name,
+                args.weights,
+                list_images([args.images])[: args.count],
+                Path(folder),
+                lambda text: print(" ", text),
+            )
+
+
+if __name__ == "__main__":
+    main()

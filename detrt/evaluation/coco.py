@@ -1,0 +1,100 @@
+"""COCO-format data sets, and average precision on them."""
+
+import contextlib
+import io
+import json
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from detrt.errors import DetrtError
+from detrt.files import require_file
+from detrt.manifest import reading
+from detrt.runtime.backend import Backend, detect_each
+from detrt.runtime.sources import read_image
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_REPORTS = 10
+
+
+@dataclass(frozen=True)
+class Dataset:
+    path: Path
+    images: dict[Any, Path]  # by image id
+    categories: dict[int, str]  # by category id
+    annotations: list[dict[str, Any]]
+
+    @classmethod
+    def load(cls, path: Path, folder: Path | None = None) -> "Dataset":
+        """The images are looked for in `folder`, by default the one that holds the JSON file."""
+        require_file(path)
+        with reading(path, "It should be a COCO file with images, annotations and categories."):
+            data = json.loads(path.read_bytes())
+            images = {image["id"]: (folder or path.parent) / image["file_name"] for image in data["images"]}
+            categories = {int(category["id"]): str(category["name"]) for category in data["categories"]}
+            # Labelling tools leave out these fields, and pycocotools takes an id of 0 for "unmatched".
+            annotations = [
+                {"iscrowd": 0, "area": box["bbox"][2] * box["bbox"][3], **box, "id": number}
+                for number, box in enumerate(data["annotations"], 1)
+                if box["image_id"] in images and box["category_id"] in categories
+            ]
+        if not annotations:
+            raise DetrtError(f"{path} has no boxes to compare with.")
+        if missing := [image for image in images.values() if not image.is_file()]:
+            raise DetrtError(f"{path} lists {missing[0]}, which does not exist. Give the images' folder with --images.")
+        return cls(path, images, categories, annotations)
+
+    def category_ids(self, labels: Sequence[str]) -> dict[int, int]:
+        """The category of each class that has one: by name, or by id for a class that has no name."""
+        by_name = {name.casefold(): category for category, name in self.categories.items()}
+        found = {
+            i: by_name.get(label.casefold(), i if label == f"class_{i}" else None) for i, label in enumerate(labels)
+        }
+        annotated = {box["category_id"] for box in self.annotations}
+        if not (ids := {index: category for index, category in found.items() if category in annotated}):
+            raise DetrtError(f"None of the model's classes has boxes in {self.path}. Name its classes with --labels.")
+        return ids  # type: ignore[return-value]
+
+
+def average_precision(backend: Backend, dataset: Dataset) -> dict[str, float]:
+    """`ap` and `ap50`, on a 0-100 scale, over the categories that the model has."""
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
+    categories, results, reported = dataset.category_ids(backend.manifest.labels), [], time.monotonic()
+    for number, path in enumerate(dataset.images.values()):
+        (found,) = detect_each(backend, [read_image(path)])
+        for record in found.to_records():
+            if record["class_id"] in categories:
+                x1, y1, x2, y2 = record["xyxy"]
+                box = {
+                    "image_id": number,
+                    "category_id": categories[record["class_id"]],
+                    "bbox": [x1, y1, x2 - x1, y2 - y1],
+                }
+                results.append(box | {"score": record["confidence"]})
+        if time.monotonic() > reported + _SECONDS_BETWEEN_REPORTS:
+            reported = time.monotonic()
+            log.info("  %d of %d images", number + 1, len(dataset.images))
+    if not results:
+        return {"ap": 0.0, "ap50": 0.0}
+
+    numbers = {image: number for number, image in enumerate(dataset.images)}  # ids may be text
+    with contextlib.redirect_stdout(io.StringIO()):  # pycocotools prints as it goes
+        truth = COCO()
+        truth.dataset = {
+            "info": {},
+            "images": [{"id": number} for number in numbers.values()],
+            "categories": [{"id": category} for category in set(categories.values())],
+            "annotations": [box | {"image_id": numbers[box["image_id"]]} for box in dataset.annotations],
+        }
+        truth.createIndex()
+        evaluation = COCOeval(truth, truth.loadRes(results), "bbox")
+        evaluation.evaluate()
+        evaluation.accumulate()
+        evaluation.summarize()
+    return {"ap": 100 * float(evaluation.stats[0]), "ap50": 100 * float(evaluation.stats[1])}

@@ -1,0 +1,120 @@
+"""Builds our DETR from a state dict of transformers, old or new, or of the original repository."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from detrt.errors import DetrtError
+from detrt.export.backbones import resnet_like, set_epsilon
+from detrt.export.checkpoints import State, count_of, load_strictly, renamed, shape_of
+from detrt.export.detr import Detr, DetrConfig
+from detrt.export.identify import refuse
+from detrt.export.settings import Choices
+from detrt.operators import MAX_TOP_K
+
+_NAMES = {
+    # transformers
+    r"^model\.backbone\.(conv_encoder\.)?model\.(_backbone\.)?": "backbone.",
+    r"^model\.decoder\.layernorm\.": "decoder_norm.",
+    r"^model\.": "",
+    r"\.o_proj\.": ".out_proj.",
+    r"\.mlp\.": ".",
+    # its own ResNet, where timm's is not used
+    r"^backbone\.embedder\.embedder\.convolution": "backbone.conv1",
+    r"^backbone\.embedder\.embedder\.normalization": "backbone.bn1",
+    **{rf"^backbone\.encoder\.stages\.{i}\.layers": f"backbone.layer{i + 1}" for i in range(4)},
+    **{rf"\.layer\.{i}\.convolution": f".conv{i + 1}" for i in range(3)},
+    **{rf"\.layer\.{i}\.normalization": f".bn{i + 1}" for i in range(3)},
+    r"\.shortcut\.convolution": ".downsample.0",
+    r"\.shortcut\.normalization": ".downsample.1",
+    # the original repository
+    r"^backbone\.0\.body\.": "backbone.",
+    r"^transformer\.decoder\.norm\.": "decoder_norm.",
+    r"^transformer\.": "",
+    r"\.multihead_attn\.": ".encoder_attn.",
+    r"\.linear([12])\.": r".fc\1.",
+    r"\.norm1\.": ".self_attn_layer_norm.",
+    r"^(decoder\..*)\.norm2\.": r"\1.encoder_attn_layer_norm.",
+    r"\.norm[23]\.": ".final_layer_norm.",
+    r"^input_proj\.": "input_projection.",
+    r"^query_embed\.": "query_position_embeddings.",
+    r"^class_embed\.": "class_labels_classifier.",
+    r"^bbox_embed\.": "bbox_predictor.",
+    # both
+    r"^(encoder|decoder|bbox_predictor)\.layers\.": r"\1.",
+}
+_SUPPORTED = {
+    "activation_function": ("relu",),
+    "position_embedding_type": ("sine",),
+    "position_embedding": ("sine", "v2"),
+    "pre_norm": (False,),
+}
+_SUPPORTED_IN_BACKBONE = {
+    "downsample_in_bottleneck": (False,),
+    "downsample_in_first_stage": (False,),
+    "hidden_act": ("relu",),
+}
+
+
+def require_plain_detr(configuration: Mapping[str, Any], source: str) -> None:
+    """Refuses what has plain DETR's tensors, or may have, but computes something else."""
+    if (kind := configuration.get("model_type", "detr")) != "detr":
+        raise refuse(source, f"a {kind} model")
+    backbone = configuration.get("backbone_config") or {}
+    for table, supported in (configuration, _SUPPORTED), (backbone, _SUPPORTED_IN_BACKBONE):
+        for key, values in supported.items():
+            if table.get(key, values[0]) not in values:
+                raise refuse(source, f"a DETR with {key} {table[key]!r}")
+
+
+def _split_fused(state: State) -> State:
+    result: State = {}
+    for name, tensor in state.items():
+        module, fused, kind = name.partition("in_proj_")
+        parts = zip("qkv", tensor.chunk(3), strict=True) if fused else ()
+        result |= {f"{module}{letter}_proj.{kind}": part for letter, part in parts} or {name: tensor}
+    return result
+
+
+def _dilation(choices: Choices) -> bool:
+    """transformers dilates only timm's backbones, and newer versions record it as a stride."""
+    if backbone := choices.saved.get("backbone_config"):
+        choices.learn({"dilation": backbone.get("output_stride") == 16})
+    return bool(choices.pick("dilation", False))
+
+
+def build_detr(state: State, source: str, choices: Choices) -> tuple[Detr, str]:
+    """The loaded model, and a description of its architecture."""
+    require_plain_detr(choices.saved, source)
+    state = _split_fused(renamed(state, _NAMES))
+    if not count_of(state, "backbone.layer1"):
+        raise refuse(source, "a DETR whose backbone is not a ResNet")
+    dilation = _dilation(choices)
+    resnet, title = resnet_like(state, "backbone", source, dilation)
+    queries, width = shape_of(state, "query_position_embeddings.weight", source)
+    heads = choices.pick("heads", 8, "encoder_attention_heads", "nheads")
+    mean, std = choices.normalisation()
+    config = DetrConfig(
+        classes=shape_of(state, "class_labels_classifier.weight", source)[0] - 1,
+        queries=queries,
+        detections=choices.given("detections", queries),
+        width=width,
+        encoder=_stack(state, "encoder", heads, source),
+        decoder=_stack(state, "decoder", choices.saved.get("decoder_attention_heads", heads), source),
+        mean=mean,
+        std=std,
+    )
+    if config.detections > min(queries, MAX_TOP_K):
+        raise DetrtError(
+            f"{source} has {queries} queries, and TensorRT ranks at most {MAX_TOP_K}, so it cannot give "
+            f"{config.detections} detections. Choose fewer with --detections."
+        )
+    if width % heads:
+        raise DetrtError(f"{heads} attention heads do not divide {source}'s width of {width}. Give --heads.")
+    model, title = Detr(config, resnet), f"DETR {title}{' DC5' if dilation else ''}"
+    set_epsilon(model, choices.given("eps", 1e-5))  # a constant in both implementations
+    load_strictly(model, state, source, title)
+    return model, title
+
+
+def _stack(state: State, name: str, heads: int, source: str) -> tuple[int, int, int]:
+    return count_of(state, name), heads, shape_of(state, f"{name}.0.fc1.weight", source)[0]

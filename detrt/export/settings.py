@@ -1,0 +1,134 @@
+"""What a checkpoint's tensors do not say, and where each such value comes from. No PyTorch here."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from detrt.canvas import MAX_CANVAS_SIDE, STRIDE, ResizeRule
+from detrt.errors import DetrtError
+from detrt.operators import MAX_TOP_K
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+_RANGES = {
+    "short_side": (STRIDE, MAX_CANVAS_SIDE),
+    "long_side": (STRIDE, MAX_CANVAS_SIDE),
+    "mean": (0, 1),
+    "std": (1e-4, 10),
+    "eps": (0, 1),
+    "anchor_sizes": (1, MAX_CANVAS_SIDE),
+    "aspect_ratios": (0.01, 100),
+    "heads": (1, 256),
+    "candidates": (1, MAX_TOP_K),
+    "proposals": (1, MAX_TOP_K),
+    "detections": (1, MAX_TOP_K),
+    "score_threshold": (0, 1),
+    "nms_iou": (0, 1),
+}
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def show(value: Any) -> str:
+    """A value as it would be typed after its flag."""
+    if not isinstance(value, list | tuple):
+        return str(value)
+    return ("/" if value and isinstance(value[0], list | tuple) else ",").join(map(show, value))
+
+
+def _numbers(value: Any) -> list[float]:
+    return [x for item in value for x in _numbers(item)] if np.iterable(value) else [value]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The user's word on each. None leaves it to the model, its saved configuration or the standard."""
+
+    short_side: int | None = None
+    long_side: int | None = None
+    mean: Sequence[float] | None = None
+    std: Sequence[float] | None = None
+    eps: float | None = None
+    anchor_sizes: Sequence[Any] | None = None
+    aspect_ratios: Sequence[Any] | None = None
+    stride: int | None = None
+    roi_pooling: str | None = None
+    dilation: bool | None = None
+    heads: int | None = None
+    candidates: int | None = None
+    proposals: int | None = None
+    detections: int | None = None
+    score_threshold: float | None = None
+    nms_iou: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in _RANGES.items():
+            if (value := getattr(self, name)) is not None and not all(low <= x <= high for x in _numbers(value)):
+                why = ", which is TensorRT's limit" if high == MAX_TOP_K else ""
+                raise DetrtError(f"{flag(name)} is {show(value)}. Keep it between {low} and {high}{why}.")
+        for name, options in ("stride", (16, 32)), ("roi_pooling", ("align", "max")):
+            if getattr(self, name) not in (None, *options):
+                raise DetrtError(f"{flag(name)} is {getattr(self, name)}. Choose {options[0]} or {options[1]}.")
+        for name in "mean", "std":
+            if (value := getattr(self, name)) is not None and len(value) != 3:
+                raise DetrtError(f"{flag(name)} is {show(value)}. Give three numbers: red, green, blue.")
+
+
+class Choices:
+    """Settles each value from a flag, else the saved configuration, else the standard, and keeps account."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._given = {name: value for name, value in asdict(settings).items() if value is not None}
+        self._unused = set(self._given)
+        self.saved: dict[str, Any] = {}
+        self.assumed: dict[str, str] = {}
+
+    def given(self, name: str, otherwise: Any = None) -> Any:
+        self._unused.discard(name)
+        return self._given.get(name, otherwise)
+
+    def known(self, name: str, *saved_names: str) -> Any:
+        """`saved_names` are what a configuration calls it, if not `name`."""
+        stored = (self.saved.get(key) for key in saved_names or [name])
+        return self.given(name, next((value for value in stored if value is not None), None))
+
+    def pick(self, name: str, standard: Any, *saved_names: str) -> Any:
+        if (value := self.known(name, *saved_names)) is not None:
+            return value
+        self.assumed[name] = show(standard)
+        return standard
+
+    def learn(self, configuration: Mapping[str, Any]) -> None:
+        self.saved.update(configuration)
+
+    def normalisation(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        mean, std = self.pick("mean", IMAGENET_MEAN, "image_mean"), self.pick("std", IMAGENET_STD, "image_std")
+        return tuple(map(float, mean)), tuple(map(float, std))
+
+    def resize(self, rule: ResizeRule, *, certain: bool) -> ResizeRule:
+        """`rule` as the flags change it. If it is only the standard, a saved size counts too."""
+        short = self.given("short_side", None if certain else self.saved.get("min_size"))
+        long = self.given("long_side", None if certain or "short_side" in self._given else self.saved.get("max_size"))
+        if rule.stretch and (short or long):
+            raise DetrtError(
+                "This model stretches every frame to one size, so it takes no --short-side or --long-side."
+            )
+        if short:  # training may draw from several; torchvision tests with the last
+            rule = rule.with_short_side(int(np.ravel(short)[-1]))
+        if long:
+            rule = ResizeRule(rule.style, rule.short_side, int(long))
+        for name, value in ("short_side", short), ("long_side", long):
+            if not (value or certain):
+                self.assumed[name] = show(getattr(rule, name))
+        return rule
+
+    def require_all_used(self) -> None:
+        if self._unused:
+            raise DetrtError(
+                f"{', '.join(map(flag, sorted(self._unused)))} cannot be set on this model: "
+                "its architecture has no such setting, or the model itself settles it. Leave it out."
+            )

@@ -1,0 +1,65 @@
+"""Compares an engine's detections with the FP32 model's."""
+
+import base64
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from detrt.detections import Detections, size_of
+from detrt.engines.child import in_child
+from detrt.engines.sidecar import Sidecar, sidecar_path
+from detrt.manifest import reading
+from detrt.matching import ENGINE, Agreement, compare
+from detrt.runtime.backend import detect_each
+from detrt.runtime.cpu import CpuBackend, resize
+from detrt.runtime.engine import open_engine
+from detrt.runtime.gpu import SLOTS
+from detrt.runtime.sources import decode_image, read_image
+from detrt.workflows.checks import conclude
+
+Reference = dict[str, Any]  # as the sidecar stores it
+
+
+def confident(reference: Reference) -> int:
+    return sum(found["confidence"] > ENGINE["fp16"].min_score for found in reference["detections"])
+
+
+def make_references(model: Path, images: Sequence[Path]) -> list[Reference]:
+    """Each image as a JPEG no larger than the model sees it, with the detections in that JPEG; fullest first."""
+    references = []
+    with closing(CpuBackend(model)) as backend:
+        rule, canvas = backend.manifest.resize, backend.manifest.canvas
+        for path in images:
+            frame = read_image(path)
+            frame = resize(frame, min(size_of(frame), rule.fitted(size_of(frame), canvas)), antialias=True)
+            jpeg = cv2.imencode(".jpg", frame)[1].tobytes()
+            (found,) = detect_each(backend, [decode_image(jpeg, path)])
+            references.append({"jpeg": base64.b64encode(jpeg).decode(), "detections": found.to_records()})
+    return sorted(references, key=confident, reverse=True)
+
+
+def _compare(path: Path, sidecar: Sidecar, references: Sequence[Reference]) -> dict[str, Agreement]:
+    manifest = sidecar.manifest
+    with reading(sidecar_path(path), "Build the engine again."):
+        frames = [decode_image(base64.b64decode(entry["jpeg"]), "A reference image") for entry in references]
+        expected = [Detections.from_records(entry["detections"], manifest.labels) for entry in references]
+    with closing(open_engine(path, sidecar)) as backend:
+        first_sight = detect_each(backend, frames)
+        # A video's frames replay a CUDA graph. It is captured on blank frames, so that stale output fails.
+        for _ in range(2 * SLOTS):
+            detect_each(backend, [np.zeros_like(frames[0])])
+        replayed = detect_each(backend, frames[:1])
+    return {
+        title: compare(zip(expected, found, strict=False), ENGINE[sidecar.precision], manifest.max_detections)
+        for title, found in (("against the FP32 model", first_sight), ("on a repeated frame size", replayed))
+    }
+
+
+def check_engine(path: Path, sidecar: Sidecar, references: Sequence[Reference], subject: str) -> bool:
+    """Loads it afresh, in a process that it may crash. Raises on disagreement; False if nothing can be told."""
+    cure = "Build it with --precision fp32." if sidecar.precision == "fp16" else "Try another TensorRT release."
+    return conclude(in_child("The engine's check", _compare, path, sidecar, references), subject, cure)

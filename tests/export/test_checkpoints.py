@@ -1,0 +1,169 @@
+"""Checkpoints as people save them. Each must give the model that was saved, or a message that says why not."""
+
+import argparse
+import collections
+import os
+import sys
+import types
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+import torchvision
+
+from benchmarks import zoo
+from detrt import DetrtError
+from detrt.export.checkpoints import renamed
+from detrt.workflows.export import load_family
+from tests import shapes
+
+SMALL = "fasterrcnn_mobilenet_v3_large_320_fpn"
+
+
+@pytest.fixture(scope="module")
+def model():
+    return zoo.torchvision_detector(SMALL, classes=5)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="model.pth", **options):
+        torch.save(content, tmp_path / name, **options)
+        return tmp_path / name
+
+    return save
+
+
+def prefixed(prefix, state):
+    return {prefix + name: value for name, value in state.items()}
+
+
+def assert_holds(family, model, tolerance=0.0):
+    loaded = family.model.state_dict()
+    for name, value in model.state_dict().items():
+        if value.is_floating_point():
+            torch.testing.assert_close(loaded[name], value, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda state: state,
+        lambda state: {"model": prefixed("module.", state), "epoch": 3, "args": argparse.Namespace(out=Path("runs"))},
+        lambda state: {"model_state_dict": prefixed("_orig_mod.", state), "best": np.float64(0.5), "log": np.ones(3)},
+        lambda state: {"state_dict": prefixed("model.", state) | {"loss.weight": torch.ones(1)}},
+        lambda state: {"model": {"state_dict": renamed(state, {"^backbone": "backbone._orig_mod"})}},
+        lambda state: {"model": state, "history": collections.defaultdict(list, loss=[1.0])},
+        lambda state: renamed(state, {r"(_blocks\.\d)\.0": r"\1", r"head\.conv\.0\.0": "head.conv"}),
+    ],
+    ids=["bare", "reference script", "compiled", "with a loss", "nested", "defaultdict", "old names"],
+)
+def test_wrappers_and_prefixes(model, saved, wrap):
+    assert_holds(load_family(saved(wrap(model.state_dict()))), model)
+
+
+def test_safetensors_half_precision_and_the_old_format(model, saved, tmp_path):
+    state = model.state_dict()
+    safetensors.torch.save_file(state, tmp_path / "a.safetensors")
+    assert_holds(load_family(tmp_path / "a.safetensors"), model)
+    assert_holds(load_family(saved({name: value.bfloat16() for name, value in state.items()})), model, 0.01)
+    content = {"model": state, "args": argparse.Namespace(model=SMALL)}
+    family = load_family(saved(content, _use_new_zipfile_serialization=False))
+    assert_holds(family, model)
+    assert family.resize.short_side == 320
+
+
+def test_lightnings_settings_are_used_and_flags_win(model, saved, monkeypatch):
+    module = types.ModuleType("lightning_data")
+    module.AttributeDict = type("AttributeDict", (dict,), {"__module__": module.__name__})
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    settings = module.AttributeDict(min_size=[400, 480], max_size=700, box_nms_thresh=0.3, box_score_thresh=0.2)
+    path = saved({"state_dict": prefixed("net.detector.", model.state_dict()), "hyper_parameters": settings}, "a.ckpt")
+    monkeypatch.delitem(sys.modules, module.__name__)
+    family = load_family(path, score_threshold=0.1, eps=1e-3)
+    assert (family.resize.short_side, family.resize.long_side) == (480, 700)
+    assert (family.model.roi_heads.nms_thresh, family.score_threshold) == (0.3, 0.1)
+    assert family.model.backbone.body["0"][1].eps == 1e-3
+    assert not {"short_side", "long_side", "nms_iou", "score_threshold", "eps"} & set(family.assumed)
+
+
+def test_what_the_weights_do_not_hold_is_listed_as_assumed(model, saved):
+    family = load_family(saved(model.state_dict()))
+    assert family.labels == ["background", "class_1", "class_2", "class_3", "class_4"]
+    assert {"short_side": "800", "eps": "1e-05", "aspect_ratios": "0.5,1.0,2.0"}.items() <= family.assumed.items()
+    assert family.assumed["anchor_sizes"] == "/".join(["32,64,128,256,512"] * 3)
+    assert not load_family(model).assumed
+
+
+def test_anchors_with_no_standard_must_be_given_and_must_fit(saved):
+    path = saved(zoo.classic_detector("mobilenet_v2").state_dict())
+    with pytest.raises(DetrtError, match=r"no standard ones\. .* --anchor-sizes"):
+        load_family(path)
+    with pytest.raises(DetrtError, match="do not give the 9 anchors per cell"):
+        load_family(path, anchor_sizes=[16, 32])
+    assert load_family(path, anchor_sizes=[16, 32, 64]).model.rpn.anchor_generator.sizes == ((16, 32, 64),)
+
+
+def test_a_pickled_model_needs_the_flag_and_no_code_runs_without_it(model, saved, tmp_path):
+    for content in model, {"model": model}:
+        with pytest.raises(DetrtError, match="--allow-pickle"):
+            load_family(saved(content))
+        assert_holds(load_family(saved(content), allow_pickle=True), model)
+
+    def payload(function, *args):
+        return type("Payload", (), {"__reduce__": lambda self: (function, args)})()
+
+    marker = tmp_path / "ran"
+    with pytest.raises(DetrtError, match="could run code"):
+        load_family(saved({"model": model.state_dict(), "note": payload(os.mkdir, str(marker))}))
+    assert_holds(load_family(saved({"model": model.state_dict(), "note": payload(open, str(marker), "w")})), model)
+    assert not marker.exists()
+
+
+def test_damage_is_named(model, saved, tmp_path):
+    state, name = model.state_dict(), "backbone.body.3.block.1.0.weight"
+    (tmp_path / "cut.pth").write_bytes(saved(state).read_bytes()[:100_000])
+    (tmp_path / "page.pth").write_text("<html>Not found</html>")
+    for path, message in (
+        (tmp_path / "cut.pth", r"cut\.pth is truncated"),
+        (tmp_path / "page.pth", r"page\.pth is truncated or is not a checkpoint"),
+        (tmp_path / "absent.pth", "does not exist"),
+        (saved({key: value for key, value in state.items() if key != name}, "a.pth"), f"{name} is missing"),
+        (saved(state | {"rpn.extra": torch.ones(1)}, "b.pth"), r"rpn\.extra is unexpected"),
+        (saved(state | {name: state[name] * torch.nan}, "c.pth"), f"NaN or infinity in {name}"),
+        (saved({"epoch": 1, "net": state}, "d.pth"), "has the entries epoch, net, but no state dict"),
+        (saved(torchvision.models.resnet18().state_dict(), "e.pth"), "neither a Faster R-CNN nor a DETR"),
+    ):
+        with pytest.raises(DetrtError, match=message):
+            load_family(path)
+    with pytest.raises(DetrtError, match="is a Faster R-CNN MobileNetV3-Large FPN, not a Faster R-CNN ResNet-50 FPN"):
+        load_family("fasterrcnn_resnet50_fpn", saved(state))
+    with pytest.raises(DetrtError, match="backbone detrt cannot tell"):
+        load_family(saved(shapes.untrained().state_dict()))
+
+
+@pytest.mark.parametrize(
+    ("name", "title"),
+    [("maskrcnn_resnet50_fpn", "Mask R-CNN"), ("keypointrcnn_resnet50_fpn", "Keypoint"), ("fcos_resnet50_fpn", "FCOS")],
+)
+def test_relatives_are_named_and_refused(saved, name, title):
+    relative = torchvision.models.get_model(name, weights=None, weights_backbone=None)
+    for given in relative, saved(dict.fromkeys(relative.state_dict(), torch.zeros(1))):
+        with pytest.raises(DetrtError, match=f"{title}.*, which detrt does not support"):
+            load_family(given)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"candidates": 4000}, "--candidates is 4000. Keep it between 1 and 3840, which is TensorRT's limit"),
+        ({"mean": (124, 116, 104)}, "--mean is 124,116,104. Keep it between 0 and 1"),
+        ({"dilation": True}, "--dilation cannot be set on this model"),
+        ({"anchor_sizes": [8]}, "--anchor-sizes cannot be set on this model"),
+    ],
+)
+def test_a_setting_is_never_clamped_or_ignored(model, settings, message):
+    with pytest.raises(DetrtError, match=message):
+        load_family(model, **settings)

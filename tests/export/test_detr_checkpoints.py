@@ -1,0 +1,137 @@
+"""Every way to hand over a DETR must give the outputs of the transformers model that it came from."""
+
+import argparse
+import json
+
+import pytest
+import safetensors.torch
+import torch
+import transformers
+
+from detrt import DetrtError
+from detrt.canvas import ResizeRule
+from detrt.export.checkpoints import renamed
+from detrt.workflows.export import load_family
+
+SMALL = {"d_model": 64, "encoder_layers": 2, "decoder_layers": 3, "encoder_ffn_dim": 48, "decoder_ffn_dim": 80}
+SMALL |= {"num_queries": 17, "encoder_attention_heads": 4, "decoder_attention_heads": 4}
+LABELS = {0: "Äpfel", 1: "猫", 2: "c"}
+
+
+def small_detr(**options):
+    torch.manual_seed(0)
+    model = transformers.DetrForObjectDetection(transformers.DetrConfig(**SMALL | options, id2label=LABELS)).eval()
+    for name, tensor in model.state_dict().items():  # so that no two tensors could be mixed up unnoticed
+        if "backbone" not in name:
+            tensor.add_(torch.randn_like(tensor) * 0.1)
+        elif tensor.ndim == 1:
+            tensor.uniform_(0.4, 0.6) if name.endswith(("weight", "var")) else tensor.uniform_(-0.1, 0.1)
+    return model
+
+
+@pytest.fixture(scope="module")
+def dilated():
+    return small_detr(dilation=True)
+
+
+@torch.no_grad()
+def assert_same_outputs(family, model):
+    pixels, mask = torch.randn(1, 3, 96, 128), torch.zeros(1, 96, 128, dtype=torch.long)
+    mask[:, :70, :90] = 1
+    expected = model(pixel_values=pixels, pixel_mask=mask)
+    logits, boxes = family.model.predict(pixels, torch.tensor([[90, 70]]))
+    torch.testing.assert_close((logits, boxes), (expected.logits, expected.pred_boxes), atol=1e-4, rtol=1e-4)
+
+
+def original_format(model):
+    """The tensors as facebookresearch/detr names and fuses them."""
+    state = renamed(
+        model.state_dict(),
+        {
+            r"^model\.backbone\.model": "backbone.0.body",
+            r"^model\.decoder\.layernorm": "transformer.decoder.norm",
+            r"^model\.(en|de)coder": r"transformer.\1coder",
+            "^model.input_projection": "input_proj",
+            "^model.query_position_embeddings": "query_embed",
+            "^class_labels_classifier": "class_embed",
+            "^bbox_predictor": "bbox_embed",
+            r"(mlp\.)?fc(\d)": r"linear\2",
+            "self_attn_layer_norm": "norm1",
+            "encoder_attn_layer_norm": "norm2",
+            r"(transformer\.encoder.*)final_layer_norm": r"\1norm2",
+            "final_layer_norm": "norm3",
+            "encoder_attn": "multihead_attn",
+            r"\.o_proj": ".out_proj",
+        },
+    )
+    for name in [name for name in state if ".q_proj." in name]:
+        parts = [state.pop(name.replace("q_proj", f"{letter}_proj")) for letter in "qkv"]
+        state[name.replace("q_proj.", "in_proj_")] = torch.cat(parts)
+    return state
+
+
+def test_a_live_model(dilated):
+    family = load_family(torch.nn.DataParallel(dilated), detections=10)
+    assert_same_outputs(family, dilated)
+    assert (family.labels, family.model.config.detections) == (list(LABELS.values()), 10)
+    assert set(family.assumed) == {"short_side", "long_side", "mean", "std"}
+
+
+@pytest.mark.parametrize("names", ["old", "new"])
+def test_a_saved_folder(dilated, tmp_path, names):
+    dilated.save_pretrained(tmp_path)
+    transformers.DetrImageProcessor(size={"max_height": 480, "max_width": 480}).save_pretrained(tmp_path)
+    if names == "new":
+        safetensors.torch.save_file(dilated.state_dict(), tmp_path / "model.safetensors")
+    else:  # with the configuration as transformers 4 wrote it
+        config = json.loads((tmp_path / "config.json").read_text()) | {"backbone_config": None, "backbone": "resnet50"}
+        (tmp_path / "config.json").write_text(json.dumps(config))
+    assert any("conv_encoder" in name for name in safetensors.torch.load_file(tmp_path / "model.safetensors")) == (
+        names == "old"
+    )
+    family = load_family(tmp_path)
+    assert_same_outputs(family, dilated)
+    assert (family.labels, family.resize, family.assumed) == (list(LABELS.values()), ResizeRule("detr", 480, 480), {})
+    assert load_family(tmp_path, tmp_path / "model.safetensors").labels == ["class_0", "class_1", "class_2"]
+
+
+def test_transformers_own_resnet_101_inside_lightning(tmp_path):
+    model = small_detr(backbone_config=transformers.ResNetConfig(depths=[3, 4, 23, 3], out_features=["stage4"]))
+    torch.save(
+        {"state_dict": {f"model.{name}": value for name, value in model.state_dict().items()}}, tmp_path / "a.ckpt"
+    )
+    family = load_family(tmp_path / "a.ckpt", heads=4)
+    assert_same_outputs(family, model)
+    assert family.assumed["dilation"] == "False"
+
+
+def test_the_original_repositorys_checkpoint(dilated, tmp_path):
+    state, path = original_format(dilated), tmp_path / "checkpoint.pth"
+    assert state["transformer.decoder.layers.2.multihead_attn.in_proj_weight"].shape == (192, 64)
+    torch.save({"model": state, "args": argparse.Namespace(dilation=True, nheads=4, position_embedding="sine")}, path)
+    assert_same_outputs(load_family(path), dilated)
+    torch.save({"model": state}, path)
+    assert {"dilation": "False", "heads": "8"}.items() <= load_family(path).assumed.items()
+    assert_same_outputs(load_family(path, dilation=True, heads=4), dilated)
+    with pytest.raises(DetrtError, match="has 17 queries"):
+        load_family(path, detections=18)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "title"),
+    [
+        ("DeformableDetrForObjectDetection", {}, "[Dd]eformable"),
+        ("ConditionalDetrForObjectDetection", {}, "[Cc]onditional"),
+        ("RTDetrForObjectDetection", {}, "RT-DETR|rt_detr"),
+        ("TableTransformerForObjectDetection", {}, "[Tt]able.[Tt]ransformer"),
+        ("DetrForSegmentation", {}, "panoptic DETR"),
+        ("DetrForObjectDetection", {"position_embedding_type": "learned"}, "learned"),
+    ],
+)
+def test_relatives_are_named_and_refused(tmp_path, kind, options, title):
+    architecture = getattr(transformers, kind)
+    relative = architecture(architecture.config_class(encoder_layers=1, decoder_layers=2, **options))
+    torch.save(dict.fromkeys(relative.state_dict(), torch.zeros(1)), tmp_path / "a.pth")
+    for given in relative, tmp_path / "a.pth":
+        with pytest.raises(DetrtError, match=f"({title}).*, which detrt does not support"):
+            load_family(given)
