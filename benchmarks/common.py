@@ -32,7 +32,7 @@ def transformers_model() -> tuple[Any, Any]:
 
 def rgb_tensor(frame: Image) -> torch.Tensor:
     """uint8 [3, H, W]."""
-    return torch.from_numpy(frame).permute(2, 0, 1).flip(0)
+    return torch.from_numpy(np.require(frame, requirements="W")).permute(2, 0, 1).flip(0)
 
 
 def as_detections(boxes: Any, scores: Any, classes: Any) -> Detections:

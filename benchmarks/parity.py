@@ -4,6 +4,7 @@ python -m benchmarks.parity IMAGES [--weights person.pth] [--engine fp32]
 """
 
 import argparse
+import logging
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable
@@ -101,6 +102,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=50, help="how many images, from the first by name")
     parser.add_argument("--engine", choices=list(ENGINE), help="run TensorRT engines of this precision")
     args = parser.parse_args()
+    logging.getLogger("detrt").setLevel(logging.ERROR)
     frames = [read_image(path) for path in list_images([args.images])[: args.count]]
     if args.weights:
         reference = torchvision_reference(common.torchvision_model(args.weights))

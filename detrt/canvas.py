@@ -1,6 +1,6 @@
 """How a frame is scaled onto a model's fixed canvas. Every size is (width, height) in pixels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from detrt.errors import DetrtError
@@ -35,7 +35,7 @@ class ResizeRule:
 
     def with_short_side(self, short_side: int) -> "ResizeRule":
         """The same rule at another resolution; the limit on the long side keeps its proportion."""
-        return ResizeRule(self.style, short_side, round(self.long_side * short_side / self.short_side))
+        return replace(self, short_side=short_side, long_side=round(self.long_side * short_side / self.short_side))
 
     def scaled(self, frame: Size) -> Size:
         """The size that the model's own library would give this frame, to the pixel."""

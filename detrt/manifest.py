@@ -1,6 +1,7 @@
 """What every later step must know about an exported model. It travels in the ONNX metadata."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -14,6 +15,11 @@ FORMAT_VERSION = 1
 METADATA_KEY = "detrt"
 INPUTS = ("image", "size")
 OUTPUTS = ("boxes", "scores", "classes", "count")
+
+
+def is_unnamed(label: str) -> bool:
+    """Whether it is our placeholder for a class with no name, or transformers'."""
+    return bool(re.fullmatch(r"(class|LABEL)_\d+", label))
 
 
 @contextmanager

@@ -100,6 +100,6 @@ def export(
     width, height = manifest.canvas
     state = "checked" if manifest.checked else "unchecked"
     assumed = f", with {len(manifest.assumed)} settings assumed" if manifest.assumed else ""
-    print(f"Wrote {output}: {width}x{height}, {len(manifest.labels)} classes, {state}{assumed}.")
+    print(f"Wrote {output}: {width}x{height}, {state}{assumed}.")
     if manifest.accuracy:
         print(f"AP {manifest.accuracy['ap']:.1f}, AP50 {manifest.accuracy['ap50']:.1f} on {data}")

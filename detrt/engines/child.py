@@ -1,5 +1,6 @@
 """Calls a function in a child process. TensorRT can abort, spoil the CUDA context or be killed for memory."""
 
+import ast
 import logging
 import os
 import pickle
@@ -37,7 +38,7 @@ def in_child(what: str, function: Callable[..., T], *args: Any) -> T:
                 for line in child.stdout or ():
                     if line.startswith(_LOG_LINE):
                         level, _, message = line.removeprefix(_LOG_LINE).partition(" ")
-                        log.log(int(level), "%s", message.rstrip())
+                        log.log(int(level), "%s", ast.literal_eval(message))
             except BaseException:
                 child.kill()
                 raise
@@ -61,7 +62,7 @@ def _explain(what: str, status: int, last_words: str) -> DetrtError:
 
 def main() -> None:
     function, args, level = pickle.loads(Path(sys.argv[1]).read_bytes())
-    logging.basicConfig(stream=sys.stdout, format=f"{_LOG_LINE}%(levelno)d %(message)s")
+    logging.basicConfig(stream=sys.stdout, format=f"{_LOG_LINE}%(levelno)d %(message)r")
     logging.getLogger("detrt").setLevel(level)
     try:
         result = function(*args)

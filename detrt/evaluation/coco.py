@@ -12,7 +12,7 @@ from typing import Any
 
 from detrt.errors import DetrtError
 from detrt.files import require_file
-from detrt.manifest import reading
+from detrt.manifest import is_unnamed, reading
 from detrt.runtime.backend import Backend, detect_each
 from detrt.runtime.sources import read_image
 
@@ -51,21 +51,33 @@ class Dataset:
     def category_ids(self, labels: Sequence[str]) -> dict[int, int]:
         """The category of each class that has one: by name, or by id for a class that has no name."""
         by_name = {name.casefold(): category for category, name in self.categories.items()}
-        found = {
-            i: by_name.get(label.casefold(), i if label == f"class_{i}" else None) for i, label in enumerate(labels)
-        }
         annotated = {box["category_id"] for box in self.annotations}
-        if not (ids := {index: category for index, category in found.items() if category in annotated}):
+        # Where class 0 is the background but category 0 is a thing, the two numberings cannot be the same.
+        same_ids = not (0 in annotated and labels[0] == "background")
+        ids, unmatched = {}, []
+        for index, label in enumerate(labels):
+            category = by_name.get(label.casefold(), index if same_ids and is_unnamed(label) else -1)
+            if category in annotated:
+                ids[index] = category
+            elif label not in ("background", "N/A"):
+                unmatched.append(label)
+        if not ids:
             raise DetrtError(f"None of the model's classes has boxes in {self.path}. Name its classes with --labels.")
-        return ids  # type: ignore[return-value]
+        if by_id := [f"{labels[i]} as {self.categories[c]}" for i, c in ids.items() if is_unnamed(labels[i])]:
+            log.info("Scoring by id: %s.", ", ".join(by_id))
+        if unmatched:
+            log.warning(
+                "%s has no boxes of these classes, so the AP leaves them out: %s.", self.path, ", ".join(unmatched)
+            )
+        return ids
 
 
-def average_precision(backend: Backend, dataset: Dataset) -> dict[str, float]:
-    """`ap` and `ap50`, on a 0-100 scale, over the categories that the model has."""
+def average_precision(backend: Backend, dataset: Dataset, categories: dict[int, int]) -> dict[str, float]:
+    """`ap` and `ap50`, on a 0-100 scale, over `categories`: those of `Dataset.category_ids`."""
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
-    categories, results, reported = dataset.category_ids(backend.manifest.labels), [], time.monotonic()
+    results, reported = [], time.monotonic()
     for number, path in enumerate(dataset.images.values()):
         (found,) = detect_each(backend, [read_image(path)])
         for record in found.to_records():

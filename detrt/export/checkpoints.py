@@ -41,18 +41,19 @@ class _Inert:
     def __setstate__(self, state: object) -> None: ...
 
 
-class _AnyDict:
-    """The same for dictionaries such as Lightning's, which the safe loader fills only if they are plain."""
-
-    def __new__(cls, *args: object) -> Any:
-        return OrderedDict()
+def _stand_in(name: str) -> type:
+    """The safe loader fills only plain containers, so Lightning's dictionary and its kin become plain ones."""
+    for pattern, plain in (r"dict|cfgnode", OrderedDict), (r"list|deque", list), (r"namespace", argparse.Namespace):
+        if re.search(f"({pattern})$", name.lower()):
+            return type("Plain", (), {"__new__": lambda *_, plain=plain: plain()})
+    return _Inert
 
 
 def _load_safely(path: Path) -> Any:
     allowed: list[Any] = [argparse.Namespace]
     if zipfile.is_zipfile(path):  # the format before PyTorch 1.6 cannot be listed
         foreign = set(torch.serialization.get_unsafe_globals_in_checkpoint(path)) - {"argparse.Namespace"}
-        allowed += [(_AnyDict if name.lower().endswith("dict") else _Inert, name) for name in foreign]
+        allowed += [(_stand_in(name), name) for name in foreign]
     with torch.serialization.safe_globals(allowed):
         return torch.load(path, map_location="cpu", weights_only=True)
 
@@ -64,8 +65,8 @@ def _plain(value: Any) -> bool:
 def read_checkpoint(path: Path, allow_pickle: bool = False) -> Checkpoint:
     require_file(path)
     needs_pickle = DetrtError(
-        f"{path} holds a pickled model or other objects, and loading those could run code. If you trust the "
-        "file, add --allow-pickle. Otherwise ask for torch.save(model.state_dict(), FILE)."
+        f"{path} cannot be read safely: it holds a pickled model, or objects whose loading could run code. "
+        "If you trust the file, add --allow-pickle. Otherwise ask for torch.save(model.state_dict(), FILE)."
     )
     try:
         if path.suffix.lower() == ".safetensors":
@@ -82,10 +83,7 @@ def read_checkpoint(path: Path, allow_pickle: bool = False) -> Checkpoint:
 
     saved: dict[str, Any] = {}
     while isinstance(content, Mapping) and (key := _wrapper_key(content)):
-        for entry in filter(None, map(content.get, _CONFIGURATIONS)):
-            if isinstance(entry, Mapping | argparse.Namespace):
-                items = (entry if isinstance(entry, Mapping) else vars(entry)).items()
-                saved |= {name: value for name, value in items if _plain(value)}
+        saved |= _configuration(content)
         content = content[key]
     if isinstance(content, _Inert):
         raise needs_pickle
@@ -103,11 +101,33 @@ def _starts_as_checkpoint(path: Path) -> bool:
 
 
 def _holds_tensors(content: Any) -> bool:
-    return isinstance(content, Mapping) and any(isinstance(value, Tensor) for value in content.values())
+    """Whether it is a state dict, whose names have dots; a loss saved beside one has none."""
+    return isinstance(content, Mapping) and any(isinstance(v, Tensor) and "." in str(k) for k, v in content.items())
 
 
-def _wrapper_key(content: Mapping[Any, Any]) -> str | None:
-    return next((key for key in _WRAPPERS if isinstance(content.get(key), Mapping | nn.Module | _Inert)), None)
+def _wrapper_key(content: Mapping[Any, Any]) -> Any:
+    """One of the usual keys that leads to a model, or else the only one that holds a state dict."""
+    for key in _WRAPPERS:
+        inner = content.get(key)
+        if (
+            isinstance(inner, nn.Module | _Inert)
+            or _holds_tensors(inner)
+            or (isinstance(inner, Mapping) and _wrapper_key(inner))
+        ):
+            return key
+    others = [key for key, inner in content.items() if _holds_tensors(inner)]
+    return others[0] if len(others) == 1 else None
+
+
+def _configuration(table: Any, depth: int = 2) -> dict[str, Any]:
+    """The plain values in `table`, and in the configurations that it holds."""
+    table = vars(table) if isinstance(table, argparse.Namespace) else table
+    if not isinstance(table, Mapping):
+        return {}
+    values = {name: value for name, value in table.items() if _plain(value)}
+    for key in _CONFIGURATIONS if depth else ():
+        values |= _configuration(table.get(key), depth - 1)
+    return values
 
 
 def renamed(state: Mapping[str, Tensor], rules: Mapping[str, str]) -> State:

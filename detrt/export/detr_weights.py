@@ -55,15 +55,21 @@ _SUPPORTED_IN_BACKBONE = {
 }
 
 
-def require_plain_detr(configuration: Mapping[str, Any], source: str) -> None:
-    """Refuses what has plain DETR's tensors, or may have, but computes something else."""
+def _require_supported(table: Mapping[str, Any], supported: Mapping[str, tuple[Any, ...]], source: str) -> None:
+    """Refuses what has plain DETR's tensors but computes something else."""
+    for key, values in supported.items():
+        if table.get(key, values[0]) not in values:
+            raise refuse(source, f"a DETR with {key} {table[key]!r}")
+
+
+def transformers_settings(configuration: Mapping[str, Any], source: str) -> dict[str, Any]:
+    """A transformers configuration as a saved one. It dilates only timm's backbones, lately by their stride."""
     if (kind := configuration.get("model_type", "detr")) != "detr":
         raise refuse(source, f"a {kind} model")
-    backbone = configuration.get("backbone_config") or {}
-    for table, supported in (configuration, _SUPPORTED), (backbone, _SUPPORTED_IN_BACKBONE):
-        for key, values in supported.items():
-            if table.get(key, values[0]) not in values:
-                raise refuse(source, f"a DETR with {key} {table[key]!r}")
+    if backbone := configuration.get("backbone_config"):
+        _require_supported(backbone, _SUPPORTED_IN_BACKBONE, source)
+        return {**configuration, "dilation": backbone.get("output_stride") == 16}
+    return dict(configuration)
 
 
 def _split_fused(state: State) -> State:
@@ -75,20 +81,13 @@ def _split_fused(state: State) -> State:
     return result
 
 
-def _dilation(choices: Choices) -> bool:
-    """transformers dilates only timm's backbones, and newer versions record it as a stride."""
-    if backbone := choices.saved.get("backbone_config"):
-        choices.learn({"dilation": backbone.get("output_stride") == 16})
-    return bool(choices.pick("dilation", False))
-
-
 def build_detr(state: State, source: str, choices: Choices) -> tuple[Detr, str]:
     """The loaded model, and a description of its architecture."""
-    require_plain_detr(choices.saved, source)
+    _require_supported(choices.saved, _SUPPORTED, source)
     state = _split_fused(renamed(state, _NAMES))
     if not count_of(state, "backbone.layer1"):
         raise refuse(source, "a DETR whose backbone is not a ResNet")
-    dilation = _dilation(choices)
+    dilation = bool(choices.pick("dilation", False))
     resnet, title = resnet_like(state, "backbone", source, dilation)
     queries, width = shape_of(state, "query_position_embeddings.weight", source)
     heads = choices.pick("heads", 8, "encoder_attention_heads", "nheads")

@@ -75,6 +75,18 @@ class Family(ABC):
         return Detections(boxes, scores, classes.astype(np.int32), self.labels).rescaled(size, size_of(frame))
 
 
+@torch.no_grad()
+def _forward_is_standard(model: FasterRCNN) -> bool:
+    """Subclasses often override it only for training. The export reproduces torchvision's."""
+    image, seen = torch.rand(3, 96, 128, generator=torch.Generator().manual_seed(0)), []
+    try:
+        with model.backbone.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
+            torch.testing.assert_close(model([image.clone()]), FasterRCNN.forward(model, [image]))
+        return len(seen) == 2 and torch.equal(*seen)
+    except Exception:  # the user's own code, with a signature or a result of its own
+        return False
+
+
 class FasterRCNNFamily(Family):
     name = "faster_rcnn"
     has_background = True
@@ -87,6 +99,8 @@ class FasterRCNNFamily(Family):
         self.model, self.source, self.resize = model.eval(), source, self.rule_of(model)
         self.mean, self.std = tuple(map(float, transform.image_mean)), tuple(map(float, transform.image_std))
         self.score_threshold = float(heads.score_thresh)
+        if type(model).forward is not FasterRCNN.forward and not _forward_is_standard(model):
+            raise refuse(source, "a Faster R-CNN whose forward changes its input or its detections")
         with torch.no_grad():
             try:
                 features = features_of(model.backbone, torch.zeros(1, 3, 256, 256))

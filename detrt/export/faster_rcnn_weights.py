@@ -117,7 +117,9 @@ def build_faster_rcnn(state: State, source: str, choices: Choices) -> tuple[Fast
     if not has_pyramid and choices.pick("roi_pooling", "align") == "max":
         pooler = RoIMaxPool(side, choices.pick("stride", 16, "backbone_stride") if title == "VGG16" else 32)
     else:
-        pooler = MultiScaleRoIAlign(list(map(str, range(pooled))), side, choices.pick("sampling_ratio", 2))
+        pooler = MultiScaleRoIAlign(
+            choices.pick("featmap_names", list(map(str, range(pooled)))), side, choices.pick("sampling_ratio", 2)
+        )
 
     # The two MobileNetV3 models have the same tensors; only a name tells them apart.
     small = _SMALL in (choices.saved.get("model"), choices.saved.get("model_name"))
@@ -139,6 +141,7 @@ def build_faster_rcnn(state: State, source: str, choices: Choices) -> tuple[Fast
         box_roi_pool=pooler,
         box_head=head,
         box_predictor=FastRCNNPredictor(width, classes),
+        bbox_reg_weights=choices.pick("bbox_reg_weights", (10.0, 10.0, 5.0, 5.0)),
         box_score_thresh=choices.pick("score_threshold", 0.05, "box_score_thresh"),
         box_nms_thresh=choices.pick("nms_iou", 0.5, "box_nms_thresh"),
         box_detections_per_img=choices.pick("detections", 100, "box_detections_per_img"),

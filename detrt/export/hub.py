@@ -38,7 +38,7 @@ def _configuration_file(repo: str | Path, refresh: bool) -> Path:
 
 
 def read_configuration(repo: str | Path, *, refresh: bool = True) -> dict[str, Any]:
-    """The model's settings and its image processor's, in one table."""
+    """The model's settings and its image processor's, in one table; `resize_rule` is None if they hold no size."""
     settings: dict[str, Any] = {}
     for path in _configuration_file(repo, refresh), fetch(repo, "preprocessor_config.json", refresh=refresh):
         if path:
@@ -46,7 +46,7 @@ def read_configuration(repo: str | Path, *, refresh: bool = True) -> dict[str, A
                 settings |= json.loads(path.read_bytes())
     if settings.get("do_normalize") is False:
         settings |= {"image_mean": (0, 0, 0), "image_std": (1, 1, 1)}
-    return settings
+    return settings | {"resize_rule": _resize_rule(settings)}
 
 
 def weights(repo: str | Path) -> Path:
@@ -60,8 +60,8 @@ def revision(repo: str) -> str:
     return _configuration_file(repo, refresh=False).parent.name
 
 
-def resize_rule(settings: Mapping[str, Any]) -> ResizeRule | None:
-    """From an image processor's settings, in any of their forms; None if they hold no size."""
+def _resize_rule(settings: Mapping[str, Any]) -> ResizeRule | None:
+    """From an image processor's settings, in any of their forms."""
     size = settings.get("size")
     if isinstance(size, int):
         return ResizeRule("detr", size, settings.get("max_size") or 1333)

@@ -16,7 +16,7 @@ from detrt.canvas import ResizeRule
 from detrt.errors import DetrtError
 from detrt.export import hub
 from detrt.export.checkpoints import Checkpoint, load_strictly, read_checkpoint, renamed
-from detrt.export.detr_weights import build_detr, require_plain_detr
+from detrt.export.detr_weights import build_detr, transformers_settings
 from detrt.export.families import DetrFamily, Family, FasterRCNNFamily
 from detrt.export.faster_rcnn_weights import OLD_NAMES, build_faster_rcnn
 from detrt.export.identify import identify
@@ -42,10 +42,7 @@ def load(kind: Kind, model: Any, weights: Path | None, allow_pickle: bool, choic
     if kind in ("hub", "folder"):
         return _from_pretrained(Path(model) if kind == "folder" else model, checkpoint, source, choices)
     live = _detector_in(_call_factory(model) if kind == "factory" else model)
-    if checkpoint:
-        state = identify(checkpoint.state, source)[1]
-        load_strictly(live, renamed(state, OLD_NAMES), source, type(live).__name__)
-    return _from_live(live, source if weights else type(live).__name__, choices)
+    return _from_live(live, source if weights else type(live).__name__, choices, checkpoint)
 
 
 def _from_checkpoint(checkpoint: Checkpoint, source: str, choices: Choices, expected: str = "") -> Family:
@@ -59,7 +56,7 @@ def _from_checkpoint(checkpoint: Checkpoint, source: str, choices: Choices, expe
     log.info("%s is a %s.", source, title)
     if family == "faster_rcnn":
         return FasterRCNNFamily(model, source)
-    rule = hub.resize_rule(choices.saved)
+    rule = choices.saved.get("resize_rule")
     return DetrFamily(model, source, choices.resize(rule or ResizeRule("detr"), certain=bool(rule)))
 
 
@@ -82,16 +79,19 @@ def _from_torchvision(name: str, checkpoint: Checkpoint | None, source: str, cho
 
 def _from_pretrained(repo: str | Path, checkpoint: Checkpoint | None, source: str, choices: Choices) -> Family:
     configuration = hub.read_configuration(repo)
-    require_plain_detr(configuration, source)
-    choices.learn(configuration)
+    choices.learn(transformers_settings(configuration, source))
+    if configuration.get("do_rescale") is False:  # the user's own code scaled the pixels, or did not
+        choices.assumed["pixel range before normalising"] = "0 to 1"
     family = _from_checkpoint(checkpoint or read_checkpoint(hub.weights(repo)), source, choices, "DETR")
     if not checkpoint:  # other weights may have another head
         family.take_labels(configuration.get("id2label"))
     return family
 
 
-def _from_live(model: nn.Module, source: str, choices: Choices) -> Family:
+def _from_live(model: nn.Module, source: str, choices: Choices, checkpoint: Checkpoint | None = None) -> Family:
     if isinstance(model, FasterRCNN):
+        if checkpoint:
+            load_strictly(model, renamed(identify(checkpoint.state, source)[1], OLD_NAMES), source, "the model")
         rule = choices.resize(FasterRCNNFamily.rule_of(model), certain=True)
         model.transform.min_size, model.transform.max_size = (rule.short_side,), rule.long_side
         rpn, heads = model.rpn, model.roi_heads
@@ -102,8 +102,10 @@ def _from_live(model: nn.Module, source: str, choices: Choices) -> Family:
         heads.nms_thresh = choices.given("nms_iou", heads.nms_thresh)
         return FasterRCNNFamily(model, source)
     configuration = model.config.to_dict() if hasattr(model, "config") else {}
-    require_plain_detr(configuration, source)
-    family = _from_checkpoint(Checkpoint(model.state_dict(), configuration), source, choices, "DETR")
+    choices.learn(transformers_settings(configuration, source))
+    family = _from_checkpoint(checkpoint or Checkpoint(model.state_dict()), source, choices, "DETR")
+    if checkpoint:  # the live model has other weights, and perhaps other classes
+        return family
     family.take_labels(configuration.get("id2label"))
     if configuration and isinstance(family, DetrFamily):
         family.original = model.eval()
@@ -116,7 +118,11 @@ def _detector_in(model: Any) -> nn.Module:
         raise DetrtError(f"Cannot export a {type(model).__name__}. Pass a PyTorch model, a name or a file's path.")
     identify(model.state_dict(), type(model).__name__)  # a relative may hold a plain detector inside it
     inside = (m for m in model.modules() if isinstance(m, FasterRCNN) or "class_labels_classifier" in m._modules)
-    return copy.deepcopy(next(inside, model)).cpu().float()
+    detector = next(inside, model)
+    if detector is not model:
+        outer, inner = type(model).__name__, type(detector).__name__
+        log.warning("Exporting the %s inside the %s. Whatever else that does to a frame is left out.", inner, outer)
+    return copy.deepcopy(detector).cpu().float()
 
 
 def _call_factory(spec: str) -> Any:

@@ -1,7 +1,9 @@
 """What a checkpoint's tensors do not say, and where each such value comes from. No PyTorch here."""
 
+import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,8 @@ import numpy as np
 from detrt.canvas import MAX_CANVAS_SIDE, STRIDE, ResizeRule
 from detrt.errors import DetrtError
 from detrt.operators import MAX_TOP_K
+
+log = logging.getLogger(__name__)
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -40,8 +44,10 @@ def show(value: Any) -> str:
     return ("/" if value and isinstance(value[0], list | tuple) else ",").join(map(show, value))
 
 
-def _numbers(value: Any) -> list[float]:
-    return [x for item in value for x in _numbers(item)] if np.iterable(value) else [value]
+def _within(value: Any, low: float, high: float) -> bool:
+    if isinstance(value, list | tuple | np.ndarray):
+        return len(value) > 0 and all(_within(item, low, high) for item in value)
+    return isinstance(value, Real) and low <= float(value) <= high
 
 
 @dataclass(frozen=True)
@@ -67,14 +73,14 @@ class Settings:
 
     def __post_init__(self) -> None:
         for name, (low, high) in _RANGES.items():
-            if (value := getattr(self, name)) is not None and not all(low <= x <= high for x in _numbers(value)):
+            if (value := getattr(self, name)) is not None and not _within(value, low, high):
                 why = ", which is TensorRT's limit" if high == MAX_TOP_K else ""
                 raise DetrtError(f"{flag(name)} is {show(value)}. Keep it between {low} and {high}{why}.")
         for name, options in ("stride", (16, 32)), ("roi_pooling", ("align", "max")):
             if getattr(self, name) not in (None, *options):
                 raise DetrtError(f"{flag(name)} is {getattr(self, name)}. Choose {options[0]} or {options[1]}.")
         for name in "mean", "std":
-            if (value := getattr(self, name)) is not None and len(value) != 3:
+            if (value := getattr(self, name)) is not None and np.shape(value) != (3,):
                 raise DetrtError(f"{flag(name)} is {show(value)}. Give three numbers: red, green, blue.")
 
 
@@ -85,16 +91,29 @@ class Choices:
         self._given = {name: value for name, value in asdict(settings).items() if value is not None}
         self._unused = set(self._given)
         self.saved: dict[str, Any] = {}
+        self.read: dict[str, str] = {}  # what was taken from `saved`
         self.assumed: dict[str, str] = {}
 
     def given(self, name: str, otherwise: Any = None) -> Any:
         self._unused.discard(name)
         return self._given.get(name, otherwise)
 
+    def stored(self, name: str, *saved_names: str) -> Any:
+        """From the saved configuration, which may call it by `saved_names`. It is held to the flag's limits."""
+        for key in saved_names or [name]:
+            if (value := self.saved.get(key)) is not None:
+                try:
+                    Settings(**{name: value} if hasattr(Settings, name) else {})
+                except DetrtError as error:
+                    raise DetrtError(
+                        f"The saved {key} cannot be used, so give {flag(name)}. As it is, {error}"
+                    ) from error
+                self.read[name] = show(value)
+                return value
+        return None
+
     def known(self, name: str, *saved_names: str) -> Any:
-        """`saved_names` are what a configuration calls it, if not `name`."""
-        stored = (self.saved.get(key) for key in saved_names or [name])
-        return self.given(name, next((value for value in stored if value is not None), None))
+        return self.given(name) if name in self._given else self.stored(name, *saved_names)
 
     def pick(self, name: str, standard: Any, *saved_names: str) -> Any:
         if (value := self.known(name, *saved_names)) is not None:
@@ -110,21 +129,42 @@ class Choices:
         return tuple(map(float, mean)), tuple(map(float, std))
 
     def resize(self, rule: ResizeRule, *, certain: bool) -> ResizeRule:
-        """`rule` as the flags change it. If it is only the standard, a saved size counts too."""
-        short = self.given("short_side", None if certain else self.saved.get("min_size"))
-        long = self.given("long_side", None if certain or "short_side" in self._given else self.saved.get("max_size"))
-        if rule.stretch and (short or long):
+        """`rule` as the flags change it. If it is only the standard, saved sizes come first."""
+        flags = self.given("short_side"), self.given("long_side")
+        saved = (None, None)
+        if not (certain or all(flags)):
+            saved = self.stored("short_side", "min_size"), self.stored("long_side", "max_size")
+        if rule.stretch and any(flags):
             raise DetrtError(
                 "This model stretches every frame to one size, so it takes no --short-side or --long-side."
             )
-        if short:  # training may draw from several; torchvision tests with the last
-            rule = rule.with_short_side(int(np.ravel(short)[-1]))
-        if long:
-            rule = ResizeRule(rule.style, rule.short_side, int(long))
-        for name, value in ("short_side", short), ("long_side", long):
-            if not (value or certain):
+        if saved[0]:  # training may draw from several, and torchvision tests with the last
+            rule = replace(rule, short_side=int(np.ravel(saved[0])[-1]))
+        rule = replace(rule, long_side=int(saved[1] or rule.long_side))
+        rule = rule.with_short_side(flags[0] or rule.short_side)
+        rule = replace(rule, long_side=flags[1] or rule.long_side)
+        for name, given, stored in zip(("short_side", "long_side"), flags, saved, strict=True):
+            if not (given or stored or certain):
                 self.assumed[name] = show(getattr(rule, name))
         return rule
+
+    def report(self) -> None:
+        def lines(values: Mapping[str, str]) -> str:
+            return "".join(
+                f"  {flag(name)}: {value}\n" if hasattr(Settings, name) else f"  {name}: {value} (no flag)\n"
+                for name, value in values.items()
+            )
+
+        if self.read:
+            log.info("From the saved configuration:\n%s", lines(self.read).rstrip())
+        if self.assumed:
+            log.warning(
+                "These are not in the weights, so the standard values are assumed:\n%s"
+                "The check against PyTorch shares them, and cannot confirm them. "
+                "The AP from --data instances.json can.\n"
+                "To set one that has no flag, build the model yourself: detrt export module:function --weights FILE",
+                lines(self.assumed),
+            )
 
     def require_all_used(self) -> None:
         if self._unused:

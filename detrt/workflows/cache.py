@@ -59,7 +59,7 @@ def named_model(name: str) -> tuple[ResizeRule, Callable[[Size], Path]]:
         with needs_extra("export", f"Running {name} by name"):
             from detrt.export import hub
         revision = hub.revision(name)
-        rule = hub.resize_rule(hub.read_configuration(name, refresh=False)) or ResizeRule("detr")
+        rule = hub.read_configuration(name, refresh=False)["resize_rule"] or ResizeRule("detr")
 
     def onnx_file(canvas: Size) -> Path:
         def make(path: Path) -> None:

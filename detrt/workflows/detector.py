@@ -12,7 +12,7 @@ from detrt.canvas import Size
 from detrt.detections import Detections, Image, size_of
 from detrt.errors import DetrtError
 from detrt.export.names import classify
-from detrt.manifest import Manifest
+from detrt.manifest import Manifest, is_unnamed
 from detrt.runtime.backend import Backend
 from detrt.workflows.backends import choose_backend, open_backend
 from detrt.workflows.cache import named_model
@@ -170,7 +170,7 @@ def _class_mask(classes: Iterable[str | int] | int, labels: Sequence[str]) -> np
         else:
             close = difflib.get_close_matches(text, names.tolist(), 1)
             hint = f"Did you mean {close[0]!r}?" if close else f"It has: {', '.join(dict.fromkeys(labels))}."
-            if labels[-1].startswith("class_"):
+            if is_unnamed(labels[-1]):
                 hint += " To name its classes, export it with --labels FILE."
             raise DetrtError(f"The model has no class {item!r}. {hint}")
     return mask

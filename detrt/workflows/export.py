@@ -2,11 +2,11 @@
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
-from contextlib import closing
-from dataclasses import fields, replace
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import onnx
 
@@ -16,9 +16,9 @@ from detrt.engines.graph import tensor_types
 from detrt.errors import DetrtError, needs_extra
 from detrt.evaluation.coco import Dataset, average_precision
 from detrt.export.names import classify
-from detrt.export.settings import Choices, Settings, flag
+from detrt.export.settings import Choices, Settings
 from detrt.files import atomic, require_output
-from detrt.manifest import Manifest
+from detrt.manifest import Manifest, is_unnamed
 from detrt.matching import RAW_FRAME, SAME_PIXELS, Agreement, compare
 from detrt.runtime.backend import detect_each
 from detrt.runtime.cpu import CpuBackend, resize
@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 MAX_BATCH = 32
 MAX_TENSOR_ELEMENTS = 2**31 - 1
 CHECK_IMAGES_FROM_DATA = 5
+LABELS_SHOWN = 8
 
 
 def load_family(model: Any, weights: Path | None = None, allow_pickle: bool = False, **settings: Any) -> "Family":
@@ -45,6 +46,7 @@ def load_family(model: Any, weights: Path | None = None, allow_pickle: bool = Fa
         from detrt.export import loading, trace  # noqa: F401 (all that an export will need)
     family = loading.load(kind, model, weights, allow_pickle, choices)
     choices.require_all_used()
+    choices.report()
     family.assumed = choices.assumed
     return family
 
@@ -81,21 +83,11 @@ def export_onnx(
     canvas = round_canvas(size) if size else None
     dataset = Dataset.load(Path(data), Path(images) if images else None) if data else None
     frames = check_images(check or (list(dataset.images.values())[:CHECK_IMAGES_FROM_DATA] if dataset else None))
-    if isinstance(labels, str | Path) and str(labels) != "coco":
-        labels = read_labels(Path(labels))
+    names: Any = read_labels(Path(labels)) if isinstance(labels, str | Path) and labels != "coco" else labels
 
     family = load_family(model, Path(weights) if weights else None, allow_pickle, **settings)
-    if isinstance(labels, str | Path):
-        from detrt.export.loading import coco_labels
-
-        labels = coco_labels()
-    if labels is not None:
-        family.labels = fit_labels(labels, len(family.labels), family.has_background)
-    elif family.labels[-1].startswith("class_"):
-        log.info("The classes have numbers but no names. To name them, add --labels FILE.")
-    if dataset:
-        dataset.category_ids(family.labels)
-    _report_assumptions(family.assumed)
+    _name_classes(family, names, dataset.path if dataset else None)
+    categories = dataset.category_ids(family.labels) if dataset else {}
     graph, manifest = trace_family(family, canvas or family.resize.canvas_for(like), batch)
 
     with atomic(path) as draft:
@@ -105,19 +97,24 @@ def export_onnx(
             cure = "Nothing was written. The model may have parts that detrt does not reproduce."
             manifest = replace(manifest, checked=conclude(results, "The exported model", cure))
             if dataset:
-                manifest = replace(manifest, accuracy=average_precision(backend, dataset))
+                manifest = replace(manifest, accuracy=average_precision(backend, dataset, categories))
         save_model(graph, manifest, draft)
     return manifest
 
 
-def _report_assumptions(assumed: Mapping[str, str]) -> None:
-    if assumed:
-        flags = {field.name: flag(field.name) for field in fields(Settings)}
-        log.warning(
-            "These are not in the weights, so the standard values are assumed:\n%s\n"
-            "The check against PyTorch shares them, and cannot confirm them. The AP from --data instances.json can.",
-            "\n".join(f"  {flags.get(name, name)}: {value}" for name, value in assumed.items()),
-        )
+def _name_classes(family: "Family", labels: Labels | Literal["coco"] | None, data: Path | None) -> None:
+    from detrt.export.loading import coco_labels
+
+    classes = len(family.labels)
+    if labels is not None:
+        family.labels = fit_labels(coco_labels() if labels == "coco" else labels, classes, family.has_background)
+    elif data and is_unnamed(family.labels[-1]):
+        with suppress(DetrtError):  # the data may have more categories than the model
+            family.labels = fit_labels(read_labels(data), classes, family.has_background)
+    shown = ", ".join(f"{index} {label}" for index, label in enumerate(family.labels[:LABELS_SHOWN]))
+    more = f", ... {classes - 1} {family.labels[-1]}" if classes > LABELS_SHOWN else ""
+    hint = " To name them, add --labels FILE." if is_unnamed(family.labels[-1]) else ""
+    log.info("Classes: %s%s.%s", shown, more, hint)
 
 
 def trace_family(family: "Family", canvas: Size, batch: int) -> tuple[onnx.ModelProto, Manifest]:

@@ -15,7 +15,7 @@ def test_like_short_side_and_labels(detrt, clip, tmp_path):
     done = detrt(
         "export", "detr-resnet-50", "--like", clip, "--short-side", 200, "--labels", "labels.txt", "-o", "a.onnx"
     )
-    assert done.stdout == "Wrote a.onnx: 320x224, 91 classes, checked.\n"
+    assert done.stdout == "Wrote a.onnx: 320x224, checked.\n"
     assert load_model(tmp_path / "a.onnx")[1].labels[1] == "thing 1"
 
 
@@ -77,4 +77,4 @@ def test_a_checkpoint_alone_prints_what_it_assumes(detrt, tmp_path):
     for text in "a.pth is a Faster R-CNN MobileNetV2", "--aspect-ratios: 0.5,1.0,2.0", "--eps: 1e-05", "cannot confirm":
         assert text in done.stderr
     assert "--anchor-sizes" not in done.stderr
-    assert "21 classes, checked, with " in done.stdout
+    assert ", checked, with " in done.stdout

@@ -12,6 +12,7 @@ import pytest
 import safetensors.torch
 import torch
 import torchvision
+from torchvision.models.detection import FasterRCNN
 
 from benchmarks import zoo
 from detrt import DetrtError
@@ -55,10 +56,11 @@ def assert_holds(family, model, tolerance=0.0):
         lambda state: {"model_state_dict": prefixed("_orig_mod.", state), "best": np.float64(0.5), "log": np.ones(3)},
         lambda state: {"state_dict": prefixed("model.", state) | {"loss.weight": torch.ones(1)}},
         lambda state: {"model": {"state_dict": renamed(state, {"^backbone": "backbone._orig_mod"})}},
-        lambda state: {"model": state, "history": collections.defaultdict(list, loss=[1.0])},
+        lambda state: {"model": state, "history": collections.defaultdict(list, loss=collections.deque([1.0]))},
+        lambda state: {"net": state, "loss": torch.ones(1), "model": {"depth": 3}},
         lambda state: renamed(state, {r"(_blocks\.\d)\.0": r"\1", r"head\.conv\.0\.0": "head.conv"}),
     ],
-    ids=["bare", "reference script", "compiled", "with a loss", "nested", "defaultdict", "old names"],
+    ids=["bare", "reference script", "compiled", "with a loss", "nested", "containers", "another key", "old names"],
 )
 def test_wrappers_and_prefixes(model, saved, wrap):
     assert_holds(load_family(saved(wrap(model.state_dict()))), model)
@@ -133,7 +135,7 @@ def test_damage_is_named(model, saved, tmp_path):
         (saved({key: value for key, value in state.items() if key != name}, "a.pth"), f"{name} is missing"),
         (saved(state | {"rpn.extra": torch.ones(1)}, "b.pth"), r"rpn\.extra is unexpected"),
         (saved(state | {name: state[name] * torch.nan}, "c.pth"), f"NaN or infinity in {name}"),
-        (saved({"epoch": 1, "net": state}, "d.pth"), "has the entries epoch, net, but no state dict"),
+        (saved({"a": state, "b": state}, "d.pth"), "has the entries a, b, but no state dict"),
         (saved(torchvision.models.resnet18().state_dict(), "e.pth"), "neither a Faster R-CNN nor a DETR"),
     ):
         with pytest.raises(DetrtError, match=message):
@@ -167,3 +169,22 @@ def test_relatives_are_named_and_refused(saved, name, title):
 def test_a_setting_is_never_clamped_or_ignored(model, settings, message):
     with pytest.raises(DetrtError, match=message):
         load_family(model, **settings)
+
+
+@pytest.mark.parametrize("setting", [{"image_mean": [123, 116, 103]}, {"anchor_sizes": "32,64"}, {"aspect_ratios": []}])
+def test_a_saved_setting_is_held_to_its_flags_limits(model, saved, setting):
+    with pytest.raises(DetrtError, match=f"The saved {next(iter(setting))} cannot be used, so give --"):
+        load_family(
+            saved({"model": model.state_dict(), "hyper_parameters": {"args": types.SimpleNamespace(**setting)}})
+        )
+
+
+def test_a_subclass_may_override_forward_only_if_inference_is_unchanged():
+    def subclassed(forward):
+        model = shapes.untrained()
+        model.__class__ = type("Mine", (FasterRCNN,), {"forward": forward})
+        return model
+
+    assert load_family(subclassed(lambda self, images, targets=None: FasterRCNN.forward(self, images))).labels
+    with pytest.raises(DetrtError, match="whose forward changes its input"):
+        load_family(subclassed(lambda self, images: FasterRCNN.forward(self, [1 - image for image in images])))

@@ -92,7 +92,10 @@ def test_a_saved_folder(dilated, tmp_path, names):
     family = load_family(tmp_path)
     assert_same_outputs(family, dilated)
     assert (family.labels, family.resize, family.assumed) == (list(LABELS.values()), ResizeRule("detr", 480, 480), {})
-    assert load_family(tmp_path, tmp_path / "model.safetensors").labels == ["class_0", "class_1", "class_2"]
+    for architecture in tmp_path, dilated:  # other weights may have other classes
+        family = load_family(architecture, tmp_path / "model.safetensors")
+        assert_same_outputs(family, dilated)
+        assert family.labels == ["class_0", "class_1", "class_2"]
 
 
 def test_transformers_own_resnet_101_inside_lightning(tmp_path):

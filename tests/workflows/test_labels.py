@@ -35,9 +35,18 @@ def test_every_form_names_the_same_classes(tmp_path, name, text):
     assert fit_labels(read_labels(tmp_path / name), 3, True)[1:] == ("cat", "猫")
 
 
+def test_tables_as_python_programs_hold_them():
+    assert fit_labels({str(i): f"n{i}" for i in range(1, 12)}, 12, True)[:3] == ("background", "n1", "n2")
+    assert fit_labels({"zebra": 1, "none": 2}, 3, True) == ("background", "zebra", "none")
+    assert fit_labels({0: "background", 1: "a", 2: "b"}, 2, False) == ("a", "b")
+    with pytest.raises(DetrtError, match="'no object' would name a real class"):
+        fit_labels(["a", "b", "no object"], 3, False)
+
+
 def test_names_may_begin_with_numbers_and_must_be_utf8(tmp_path):
-    (tmp_path / "labels.txt").write_text("30 km/h\n50 km/h")
-    assert read_labels(tmp_path / "labels.txt") == ["30 km/h", "50 km/h"]
+    for names in ["30 km/h", "50 mph"], ["1 cent", "2 cent"]:
+        (tmp_path / "labels.txt").write_text("\n".join(names))
+        assert read_labels(tmp_path / "labels.txt") == names
     (tmp_path / "labels.txt").write_text("cat", encoding="utf-16")
     with pytest.raises(DetrtError, match="Save it as UTF-8"):
         read_labels(tmp_path / "labels.txt")
