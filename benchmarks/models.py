@@ -18,6 +18,7 @@ import torch
 from benchmarks import common, zoo
 from benchmarks.parity import Reference, torchvision_reference, transformers_reference
 from detrt.detections import size_of
+from detrt.export.families import settle_ties
 from detrt.export.names import HUB_ALIASES, TORCHVISION
 from detrt.matching import SAME_PIXELS, compare
 from detrt.runtime.backend import detect_each
@@ -41,6 +42,7 @@ def make(name: str, weights: Path, folder: Path) -> tuple[list[Any], Reference]:
     else:
         argument = name
         model = common.torchvision_model(weights) if name == common.FASTER_RCNN else zoo.torchvision_detector(name)
+    settle_ties(model)
     torch.save(model.state_dict(), folder / "saved.pth")
     return [argument, "--weights", folder / "saved.pth"], torchvision_reference(model)
 
@@ -58,7 +60,7 @@ def row(name: str, weights: Path, images: list[Path], folder: Path, report: Call
     ok, text, seconds = run("/usr/bin/time", "-f", "%M", *DETRT, "export", *arguments, "--size", "1344x800", "-o", path)
     if not ok:
         return report(f"export failed: {text}")
-    report(f"export: {seconds:.0f} s, {int(text.split()[-1]) / 2**20:.1f} GiB")
+    report(f"export: {seconds:.0f} s, {int(text.split()[-1]) * 1024 / 1e9:.1f} GB")
 
     with closing(CpuBackend(path)) as backend:
         rule, canvas, pairs = backend.manifest.resize, backend.manifest.canvas, []

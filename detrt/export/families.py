@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import accumulate
 from types import MappingProxyType
 from typing import Any
 
@@ -87,6 +89,19 @@ def _forward_is_standard(model: FasterRCNN) -> bool:
         return False
 
 
+def first_among_ties(objectness: Tensor, counts: list[int], limit: int) -> Tensor:
+    """torchvision's best anchors per level, with ties going to the lower index as they do in ONNX.
+
+    `torch.topk` takes any of them, and the anchors over padding or a flat wall tie by the hundred.
+    """
+    levels = zip(objectness.split(counts, 1), accumulate(counts, initial=0), strict=False)
+    return torch.cat([level.argsort(dim=1, descending=True, stable=True)[:, :limit] + at for level, at in levels], 1)
+
+
+def settle_ties(model: FasterRCNN) -> None:
+    model.rpn._get_top_n_idx = partial(first_among_ties, limit=model.rpn.pre_nms_top_n())
+
+
 class FasterRCNNFamily(Family):
     name = "faster_rcnn"
     has_background = True
@@ -122,6 +137,7 @@ class FasterRCNNFamily(Family):
         return FixedFasterRCNN(self.model, len(self.labels), canvas, ops)
 
     def _detect(self, pixels: Tensor, size: Size) -> tuple[Tensor, Tensor, Tensor]:
+        settle_ties(self.model)
         images, heads = ImageList(pixels, [size[::-1]]), self.model.roi_heads
         features = features_of(self.model.backbone, pixels)
         proposals, _ = self.model.rpn(images, features)

@@ -92,11 +92,11 @@ def export_onnx(
 
     with atomic(path) as draft:
         save_model(graph, manifest, draft)
-        with closing(CpuBackend(draft)) as backend:
-            results = compare_with_pytorch(family, backend, frames)
-            cure = "Nothing was written. The model may have parts that detrt does not reproduce."
-            manifest = replace(manifest, checked=conclude(results, "The exported model", cure))
-            if dataset:
+        results = compare_with_pytorch(family, draft, frames)
+        cure = "Nothing was written. The model may have parts that detrt does not reproduce."
+        manifest = replace(manifest, checked=conclude(results, "The exported model", cure))
+        if dataset:
+            with closing(CpuBackend(draft)) as backend:
                 manifest = replace(manifest, accuracy=average_precision(backend, dataset, categories))
         save_model(graph, manifest, draft)
     return manifest
@@ -137,13 +137,13 @@ def save_model(graph: onnx.ModelProto, manifest: Manifest, path: Path) -> None:
     path.write_bytes(graph.SerializeToString())
 
 
-def compare_with_pytorch(family: "Family", backend: CpuBackend, images: Sequence[Path]) -> dict[str, Agreement]:
-    same, raw = [], []
+def compare_with_pytorch(family: "Family", path: Path, images: Sequence[Path]) -> dict[str, Agreement]:
+    with closing(CpuBackend(path)) as backend:  # closed before PyTorch runs, so that their memory does not add up
+        ours = [detect_each(backend, [read_image(image)])[0] for image in images]
     rule, canvas = backend.manifest.resize, backend.manifest.canvas
-    for image in images:
-        frame = read_image(image)
+    same, raw = [], []
+    for frame, found in zip(map(read_image, images), ours, strict=True):
         size = rule.fitted(size_of(frame), canvas)
-        (found,) = detect_each(backend, [frame])
         raw.append((family.reference(frame, size, canvas), found))
         on_our_pixels = family.reference(resize(frame, size, rule.antialias), size, canvas)
         same.append((on_our_pixels, found.rescaled(size_of(frame), size)))

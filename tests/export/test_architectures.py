@@ -112,3 +112,8 @@ def test_every_setting_is_read_from_a_live_model(tiny_model, scenes, tmp_path):
     tall = frames[0].repeat(3, 0)  # is stretched back to just that frame
     (found,) = detect_each(CpuBackend(tmp_path / "a.onnx"), [tall])
     oracles.assert_same_detections(expected[:1], [found.rescaled((160, 384), (160, 128))], 30)
+
+
+def test_anchors_that_tie_over_padding_do_not_fail_the_check(tmp_path):
+    model = zoo.classic_detector("vgg16")
+    assert export_onnx(model, tmp_path / "a.onnx", size=(640, 192), short_side=96, candidates=100, proposals=50).checked

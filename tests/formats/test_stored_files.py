@@ -1,0 +1,26 @@
+"""Files as earlier releases wrote them. They must keep opening, so never regenerate them; add a folder."""
+
+import base64
+from pathlib import Path
+
+import pytest
+
+from detrt.detections import Detections
+from detrt.engines.graph import load_model
+from detrt.engines.sidecar import Sidecar
+from detrt.runtime.backend import detect_each
+from detrt.runtime.cpu import CpuBackend
+from detrt.runtime.sources import decode_image
+from tests import oracles
+from tests.export.test_architectures import through_plugins
+
+
+@pytest.mark.parametrize("folder", sorted(Path(__file__).parent.glob("v*")), ids=lambda folder: folder.name)
+def test_the_model_still_gives_the_detections_in_its_sidecar(folder):
+    model, sidecar = folder / "model.onnx", Sidecar.load(folder / "model.engine")
+    assert sidecar.manifest == load_model(model)[1]
+    (reference,) = sidecar.references
+    frames = [decode_image(base64.b64decode(reference["jpeg"]), "reference")]
+    expected = [Detections.from_records(reference["detections"], sidecar.manifest.labels)]
+    for found in detect_each(CpuBackend(model), frames), through_plugins(model, frames):
+        oracles.assert_same_detections(expected, found, sidecar.manifest.max_detections, at_least=3)
