@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import time
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +17,7 @@ from detrt.engines.graph import load_model
 from detrt.engines.library import Library, load_library
 from detrt.errors import EngineError
 from detrt.files import atomic, cache_dir
+from detrt.progress import Pace
 
 log = logging.getLogger(__name__)
 
@@ -76,15 +76,14 @@ def _monitor(trt: Any) -> Any:
         def __init__(self) -> None:
             trt.IProgressMonitor.__init__(self)
             self.steps: dict[str, int] = {}
-            self.began = self.reported = time.monotonic()
+            self.pace = Pace(_SECONDS_BETWEEN_REPORTS)
 
         def phase_start(self, phase: str, parent: str | None, steps: int) -> None:
             self.steps[phase] = steps
 
         def step_complete(self, phase: str, step: int) -> bool:
-            if (now := time.monotonic()) > self.reported + _SECONDS_BETWEEN_REPORTS:
-                self.reported = now
-                log.info("  %3.0f s  %s %d/%s", now - self.began, phase, step + 1, self.steps.get(phase, "?"))
+            if self.pace.due():
+                log.info("  %3.0f s  %s %d/%s", self.pace.elapsed, phase, step + 1, self.steps.get(phase, "?"))
             return True
 
         def phase_finish(self, phase: str) -> None:

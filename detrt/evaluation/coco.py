@@ -4,7 +4,6 @@ import contextlib
 import io
 import json
 import logging
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any
 from detrt.errors import DetrtError
 from detrt.files import require_file
 from detrt.manifest import is_unnamed, reading
+from detrt.progress import Pace
 from detrt.runtime.backend import Backend, detect_each
 from detrt.runtime.sources import read_image
 
@@ -77,7 +77,7 @@ def average_precision(backend: Backend, dataset: Dataset, categories: dict[int, 
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
-    results, reported = [], time.monotonic()
+    results, pace = [], Pace(_SECONDS_BETWEEN_REPORTS)
     for number, path in enumerate(dataset.images.values()):
         (found,) = detect_each(backend, [read_image(path)])
         for record in found.to_records():
@@ -89,8 +89,7 @@ def average_precision(backend: Backend, dataset: Dataset, categories: dict[int, 
                     "bbox": [x1, y1, x2 - x1, y2 - y1],
                 }
                 results.append(box | {"score": record["confidence"]})
-        if time.monotonic() > reported + _SECONDS_BETWEEN_REPORTS:
-            reported = time.monotonic()
+        if pace.due():
             log.info("  %d of %d images", number + 1, len(dataset.images))
     if not results:
         return {"ap": 0.0, "ap50": 0.0}

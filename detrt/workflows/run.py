@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import time
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ from detrt.canvas import Size
 from detrt.detections import Detections, size_of
 from detrt.errors import DetrtError
 from detrt.export.names import classify
+from detrt.progress import Pace
 from detrt.runtime import overlay
 from detrt.runtime.outputs import Output, WindowClosedError, plan_outputs
 from detrt.runtime.pipeline import in_background
@@ -53,19 +53,18 @@ def detections_in(detector: Detector, source: Source) -> Generator[tuple[Frame, 
 def _deliver(results: Iterable[tuple[Frame, Detections]], outputs: Sequence[Output]) -> None:
     drawn = any(output.drawn for output in outputs)
     count = 0
-    began = reported = time.monotonic()
+    pace = Pace(_SECONDS_BETWEEN_REPORTS)
     try:
         for count, (frame, found) in enumerate(results, 1):
             if drawn:
                 overlay.draw(frame.image, found)
             for output in outputs:
                 output.write(frame, found)
-            if (now := time.monotonic()) > reported + _SECONDS_BETWEEN_REPORTS:
-                reported = now
-                log.info("  %d frames, %.1f per second", count, count / (now - began))
+            if pace.due():
+                log.info("  %d frames, %.1f per second", count, count / pace.elapsed)
     finally:
         if count > 1:
-            log.info("%d frames in %.1f s.", count, time.monotonic() - began)
+            log.info("%d frames in %.1f s.", count, pace.elapsed)
 
 
 def run(model: str, names: Sequence[str], paths: Sequence[Path], show: bool, **options: Any) -> None:

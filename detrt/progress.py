@@ -1,0 +1,20 @@
+"""Paces the progress messages of long work."""
+
+import time
+
+
+class Pace:
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._began = self._reported = time.monotonic()
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._began
+
+    def due(self) -> bool:
+        """True at most once in each interval, and never in the first."""
+        if (now := time.monotonic()) <= self._reported + self._seconds:
+            return False
+        self._reported = now
+        return True
