@@ -17,6 +17,8 @@ from detrt.runtime.outputs.formats import Format
 from detrt.runtime.results import Result
 from detrt.runtime.sources import Source
 
+TAGS = {"comment": "detrt"}  # the metadata that marks an MP4 as one that detrt wrote
+
 _TICK = Fraction(1, 90_000)
 _KEY_SECONDS, _FRAGMENT_SECONDS = 5, 1
 # With no trailer, the muxer keeps no index of the fragments, which would grow for as long as the recording.
@@ -55,6 +57,7 @@ class Mp4(Format):
 
         sink = SimpleNamespace(write=lambda data, muxed=self._muxed: muxed.append(bytes(data)))
         self._container = av.open(sink, "w", format="mp4", options=_MUXER)
+        self._container.metadata.update(TAGS)
         options = _ENCODER | _LIVE_ENCODER if result.status.live else _ENCODER
         self._stream = self._container.add_stream(
             "libx264", Fraction(result.frame.rate).limit_denominator(1001), options
@@ -110,6 +113,7 @@ def defragment(path: Path) -> None:
         av.open(f"file:{path}") as fragments,
         av.open(f"file:{draft}", "w", format="mp4", options={"movflags": "+faststart"}) as whole,
     ):
+        whole.metadata.update(TAGS)
         stream = whole.add_stream_from_template(
             fragments.streams.video[0], opaque=True
         )  # or an encoder writes the header
