@@ -47,6 +47,7 @@ class Detections:
     class_id: NDArray[np.int32]  # [N]
     class_names: Sequence[str] = field(default=(), repr=False)  # the model's labels, indexed by class id
     segments: Segments | None = field(default=None, repr=False)  # from a panoptic model
+    exact: bool = True  # false if a plugin-free engine ran out of NMS passes on this frame
 
     def __len__(self) -> int:
         return len(self.confidence)
@@ -55,7 +56,7 @@ class Detections:
         """A subset, by slice, boolean mask, indices or one index."""
         rows = np.arange(len(self.confidence))[index].ravel()
         own = self.xyxy.take(rows, 0), self.confidence[rows], self.class_id[rows]
-        return Detections(*own, self.class_names, self.segments and self.segments.take(rows))
+        return Detections(*own, self.class_names, self.segments and self.segments.take(rows), self.exact)
 
     @property
     def labels(self) -> list[str]:

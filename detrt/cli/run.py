@@ -37,6 +37,9 @@ def run(
     wait: Annotated[bool, typer.Option("--wait", help="Keep trying if no camera opens at the start.")] = False,
     hardware: Annotated[bool, typer.Option(help="Decode RTSP on the GPU or the Jetson's decoder.")] = True,
     backend: BackendName = None,
+    precision: Annotated[
+        str | None, option("fp32|fp16|int8", "Default: int8 if calibrated, else fp16 on a GPU; safer if that fails.")
+    ] = None,
 ) -> None:
     """Detect objects in images, videos, cameras and streams."""
     from detrt.runtime.capture.settings import Settings
@@ -54,4 +57,5 @@ def run(
         conf=conf,
         classes=None if classes is None else classes.strip(", ").split(","),
         backend=backend,
+        precision=precision,
     )

@@ -1,6 +1,7 @@
 """Chooses and opens the back end for a model file."""
 
 import logging
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,9 +13,11 @@ from detrt.engines.library import load_library
 from detrt.errors import DetrtError, GpuUnavailableError
 from detrt.export.names import classify
 from detrt.files import require_file
+from detrt.matching import ENGINE
 from detrt.runtime.backend import Backend, Pending, ProfiledBackend
 from detrt.runtime.cpu import CpuBackend
 from detrt.workflows.cache import engine_for, named_model
+from detrt.workflows.canvases import Canvases
 
 log = logging.getLogger(__name__)
 
@@ -72,15 +75,42 @@ def file_for(model: str | Path, like: Size | None, canvas: Size | None) -> Path:
     return onnx_file(round_canvas(canvas) if canvas else rule.canvas_for(like))
 
 
-def open_backend(path: Path, kind: str) -> ProfiledBackend:
+def require_precision(precision: str | None) -> None:
+    if precision not in (None, *ENGINE):
+        raise DetrtError(f"--precision is {precision}. Choose fp32, fp16 or int8.")
+
+
+def _require_runs_at(precision: str | None, path: Path, kind: str) -> None:
+    """An engine and a calibrated file have one precision, and the CPU has no FP16."""
+    if precision is None:
+        return
+    from detrt.engines.graph import load_model
+    from detrt.engines.sidecar import Sidecar
+
+    if is_engine(path):
+        if (built := Sidecar.load(path).precision) != precision:
+            raise DetrtError(f"{path} was built at {built.upper()}. Leave out --precision, or run its ONNX file.")
+    elif load_model(path)[1].quantization:
+        if precision != "int8":
+            raise DetrtError(f"{path} is calibrated for INT8. For --precision {precision}, run the original model.")
+    elif precision == "int8":
+        target = " --for cpu" if kind == "cpu" else ""
+        command = f"detrt calibrate {shlex.quote(str(path))} SOURCE{target} -o model.int8.onnx"
+        raise DetrtError(f"INT8 needs a calibrated model. Make one, and run that: {command}")
+    elif (kind, precision) == ("cpu", "fp16"):
+        raise DetrtError("The CPU back end has no FP16. Leave out --precision.")
+
+
+def open_backend(path: Path, kind: str, precision: str | None = None) -> ProfiledBackend:
     require_file(path)
+    _require_runs_at(precision, path, kind)
     backend: ProfiledBackend
     if kind == "cpu":
         backend = CpuBackend(path)
     else:
         from detrt.workflows.build import load_engine
 
-        backend = load_engine(path if is_engine(path) else engine_for(path))
+        backend = load_engine(path if is_engine(path) else engine_for(path, precision))
     log.info("Running %s with %s.", path.name, backend.description)
     return backend
 
@@ -89,45 +119,51 @@ class Model:
     """A file or a name, as a back end that looks after the canvas.
 
     A file has one canvas, and says once if frames fit it badly. So does a name with a `canvas`. Otherwise a name
-    starts with the canvas for frames `like` these, and adds others so that it never shrinks a frame.
+    has the canvases for frames `like` these, and adds others as frames need them.
     """
 
     def __init__(
-        self, model: str | Path, backend: str | None = None, like: Size | None = None, canvas: Size | None = None
+        self,
+        model: str | Path,
+        backend: str | None = None,
+        like: Sequence[Size] = (),
+        canvas: Size | None = None,
+        precision: str | None = None,
     ) -> None:
         name = require_runnable(model)
+        require_precision(precision)
         if like and not name:
             raise DetrtError(f"{model} has its canvas already, so it takes no `like`. Pass that to export_onnx.")
-        self.kind = choose_backend(model, backend)
-        self._name = None if canvas else name
-        self._backends = [open_backend(file_for(model, like, canvas), self.kind)]
-        self.manifest, self.description = self._backends[0].manifest, self._backends[0].description
-        self._fits: tuple[Size, Backend] | None = None
+        self.kind = kind = choose_backend(model, backend)
+        self._canvases: Canvases | None = None
+        self._first: Backend
+        if name and not canvas:
+            rule, onnx_file = named_model(name)
+            self._canvases = Canvases(rule, like, lambda size: open_backend(onnx_file(size), kind, precision))
+            self._first = self._canvases.backends[0]
+        else:
+            self._first = open_backend(file_for(model, None, canvas), kind, precision)
+        self.manifest = self._first.manifest
+        self.description = self._first.description
+        self._last_size: Size | None = None
         self._warned = False
 
-    def submit(self, frames: Sequence[Image]) -> Pending:
-        for frame in frames:  # a named model has a batch of one
-            if self._fits is None or self._fits[0] != size_of(frame):
-                self._fits = size_of(frame), self._backend_for(size_of(frame))
-        assert self._fits
-        return self._fits[1].submit(frames)
+    def submit(self, frames: Sequence[Image], live: bool = False) -> Pending:
+        """`live` frames are never kept waiting for a new canvas."""
+        if self._canvases:
+            (frame,) = frames  # a named model has a batch of one
+            return self._canvases.backend_for(size_of(frame), live).submit(frames)
+        for frame in frames:
+            self._warn_of_poor_fit(size_of(frame))
+        return self._first.submit(frames)
 
-    def _backend_for(self, frame: Size) -> Backend:
-        rule = self.manifest.resize
-        if self._name is None:
-            if not self._warned and (problem := rule.poor_fit(frame, self.manifest.canvas)):
-                self._warned = True
-                log.warning("%s", problem)
-            return self._backends[0]
-        long, short = rule.canvas_for()
-        canvas = (long, short) if frame[0] >= frame[1] else (short, long)  # for all frames of this orientation
-        for backend in self._backends:
-            if backend.manifest.canvas == canvas or rule.fitted(frame, backend.manifest.canvas) == rule.scaled(frame):
-                return backend
-        self._backends.append(open_backend(file_for(self._name, None, canvas), self.kind))
-        return self._backends[-1]
+    def _warn_of_poor_fit(self, frame: Size) -> None:
+        if self._warned or frame == self._last_size:
+            return
+        self._last_size = frame
+        if problem := self.manifest.resize.poor_fit(frame, self.manifest.canvas):
+            self._warned = True
+            log.warning("%s", problem)
 
     def close(self) -> None:
-        self._fits = None
-        while self._backends:
-            self._backends.pop().close()
+        (self._canvases or self._first).close()

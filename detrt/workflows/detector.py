@@ -28,8 +28,9 @@ class Detector:
     """Runs `model`: an .onnx file, an .engine file, or a name that is exported and cached on first use.
 
     Keeps detections of at least `conf`, and only of `classes` (names or ids) if given. `backend` is
-    "tensorrt" or "cpu"; by default TensorRT if it works. `like` is a frame size, (width, height), to fit a
-    named model's canvas to. Any thread may call it.
+    "tensorrt" or "cpu"; by default TensorRT if it works. `like` is a frame size, (width, height), or a list of
+    them, to fit a named model's canvas to. `precision` is "fp32", "fp16" or "int8"; by default the fastest that the
+    model is prepared for and passes its check at. Any thread may call it.
 
     With `lazy`, the model is loaded on first use. A pickle holds only these arguments, and its copy is lazy.
     """
@@ -40,15 +41,17 @@ class Detector:
         conf: float = 0.5,
         classes: Iterable[str | int] | int | None = None,
         backend: str | None = None,
-        like: Size | None = None,
+        like: Size | Sequence[Size] | None = None,
         lazy: bool = False,
+        precision: str | None = None,
     ) -> None:
         if not 0 <= conf <= 1:
             raise DetrtError(f"--conf is {conf}. Choose a confidence between 0 and 1.")
         self.conf = conf
         self._classes = None if classes is None else [classes] if isinstance(classes, str | int) else list(classes)
         self._reference = model if require_runnable(model) else Path(model).absolute()
-        self._choices = backend, like
+        sizes = [] if like is None else [(width, height) for width, height in np.reshape(like, (-1, 2)).tolist()]
+        self._choices: dict[str, Any] = {"backend": backend, "like": sizes, "precision": precision}
         self.__setstate__({})
         if not lazy:
             self._load(model)
@@ -60,6 +63,7 @@ class Detector:
         vars(self).update(state)
         self._lock, self._closed, self._reported_full = threading.RLock(), False, False
         self._reported_crowded = False
+        self._reported_inexact = False
         self._model: Model | None = None
 
     def _load(self, model: str | Path) -> Model:
@@ -68,7 +72,7 @@ class Detector:
                 raise DetrtError("This Detector is closed. Make a new one.")
             if self._model is None:
                 with ExitStack() as stack:
-                    loaded = stack.enter_context(closing(Model(model, *self._choices)))
+                    loaded = stack.enter_context(closing(Model(model, **self._choices)))
                     self._wanted = None if self._classes is None else _class_mask(self._classes, loaded.manifest.labels)
                     stack.pop_all()
                 if self.conf < (floor := loaded.manifest.score_threshold):
@@ -128,7 +132,7 @@ class Detector:
         """What `stream` and `detrt run` share: one list for each batch, and an empty one while nothing comes."""
 
         def submit(frames: Sequence[Image]) -> Callable[[], list[tuple[Detections, Detections]]]:
-            pending = self._submit(frames)
+            pending = self._submit(frames, feeds.live)
             return lambda: [(self._filter(found), self._of_wanted_classes(found)) for found in pending()]
 
         return results_of(feeds, self.manifest.batch, submit)
@@ -145,11 +149,11 @@ class Detector:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _submit(self, frames: Sequence[Image]) -> Callable[[], list[Detections]]:
+    def _submit(self, frames: Sequence[Image], live: bool = False) -> Callable[[], list[Detections]]:
         for frame in frames:
             _require_frame(frame)
         with self._lock:
-            return self._load(self._reference).submit(frames)
+            return self._load(self._reference).submit(frames, live)
 
     def _filter(self, found: Detections) -> Detections:
         kept = found[found.confidence >= self.conf]
@@ -160,6 +164,12 @@ class Detector:
         if found.segments and found.segments.left_out and self.manifest.panoptic and not self._reported_crowded:
             self._reported_crowded = True
             log.warning("%s", crowding(self.manifest.panoptic, found.segments.left_out))
+        if not found.exact and not self._reported_inexact:
+            self._reported_inexact = True
+            log.warning(
+                "A frame needed more passes of NMS than a plugin-free engine makes, so its boxes may differ from the "
+                "model's. Such frames are marked as not `exact`. An engine with plugins has no such limit."
+            )
         return self._of_wanted_classes(kept)
 
     def _of_wanted_classes(self, found: Detections) -> Detections:

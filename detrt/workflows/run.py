@@ -1,6 +1,7 @@
 """Drives sources through a detector to outputs."""
 
 import logging
+import math
 import time
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
@@ -23,6 +24,7 @@ from detrt.runtime.outputs.window import WindowClosedError, Windows, wants_windo
 from detrt.runtime.pipeline import in_background
 from detrt.runtime.results import Result
 from detrt.runtime.sources import Source, find_sources
+from detrt.runtime.status import Status
 from detrt.workflows.detector import Detector
 
 if TYPE_CHECKING:
@@ -33,6 +35,8 @@ log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_REPORTS = 5
 _SECONDS_BETWEEN_LIVE_REPORTS = 60
 _SECONDS_TO_FINISH = 5  # for outputs, when the run is stopped
+_SECONDS_FOR_OTHER_CAMERAS = 10  # to show their frame size, once one source has
+_ANY_LANDSCAPE = 1333, 800
 
 
 def frame_size(source: Source) -> Size:
@@ -40,19 +44,24 @@ def frame_size(source: Source) -> Size:
         return size_of(next(frames).image)
 
 
-def _shape_to_fit(sources: Sequence[Source], wait: bool) -> Size:
-    """Of the first frame to come. A video gets its own canvas; images, whose sizes vary, one per orientation."""
+def _sizes_to_fit(sources: Sequence[Source], wait: bool) -> list[Size]:
+    """The frame sizes that a named model needs canvases for: each camera's, and the first file's."""
+    images = {source.name for source in sources if source.kind == "image"}
+    sizes: dict[Status, Size] = {}
+    deadline = math.inf
     with Feeds(sources, wait=wait, quiet=True) as feeds:
-        while (taken := feeds.take()) == []:
-            pass
-    if taken is None:
-        feeds.raise_failures()
-    assert taken
-    frame = taken[0][0]
-    width, height = size_of(frame.image)
-    if not any(source.name == frame.source and source.kind == "image" for source in sources):
-        return width, height
-    return (1333, 800) if width >= height else (800, 1333)
+        while (taken := feeds.take()) is not None:
+            for frame, status in taken:
+                width, height = size_of(frame.image)
+                if frame.source in images:  # their sizes vary, so they share one canvas for each orientation
+                    width, height = _ANY_LANDSCAPE if width >= height else _ANY_LANDSCAPE[::-1]
+                sizes.setdefault(status, (width, height))
+                deadline = min(deadline, time.monotonic() + _SECONDS_FOR_OTHER_CAMERAS)
+            all_answered = all(status in sizes or status.problem for status in feeds.statuses if status.live)
+            if sizes and (all_answered or time.monotonic() > deadline):
+                return [sizes.get(status, _ANY_LANDSCAPE) for status in feeds.statuses]
+    feeds.raise_failures()
+    return []
 
 
 def _delivered(
@@ -129,7 +138,7 @@ def run(
 
             board = Board(feeds.statuses, lanes)
             stack.enter_context(serving(board, web))
-        like = None if classify(model)[0] == "ready" else _shape_to_fit(sources, wait)
+        like = None if classify(model)[0] == "ready" else _sizes_to_fit(sources, wait)
         detector = stack.enter_context(Detector(model, like=like, **options))
         if board:
             board.model, board.conf = Path(model).name, detector.conf

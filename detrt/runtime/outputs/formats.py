@@ -51,6 +51,8 @@ class JsonLines(Format):
         if frame.utc:
             line["utc"] = frame.utc.isoformat(timespec="milliseconds").replace("+00:00", "Z")
         line |= {"width": width, "height": height, "detections": result.found.to_records()}
+        if not result.found.exact:
+            line["exact"] = False
         if result.found.segments:
             line["segments"] = _segment_records(result.found.segments)
         self.append(f"{json.dumps(line)}\n".encode())
