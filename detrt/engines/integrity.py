@@ -17,14 +17,27 @@ MAX_BYTES = 2**31 - 1  # protobuf's limit
 CURE = "Copy or export it again."
 
 
+class GraphError(DetrtError):
+    """A runtime cannot load or run a graph."""
+
+    def __init__(self, what: str, reason: str, cure: str) -> None:
+        super().__init__(what, reason, cure)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return "{} ({}). {}".format(*self.args)
+
+
 @contextmanager
 def blaming(path: Path) -> Iterator[None]:
     """For the first real use of a graph, which finds what the checks here cannot."""
     try:
         yield
+    except GraphError as error:
+        raise DetrtError(f"{path} is damaged. {CURE} ({error.reason})") from error
     except (DetrtError, OSError, MemoryError):
         raise
-    except Exception as error:  # ONNX Runtime's errors share no base class
+    except Exception as error:  # a graph that lies about itself breaks the rewrites in many ways
         raise DetrtError(f"{path} is damaged. {CURE} ({type(error).__name__}: {error})") from error
 
 

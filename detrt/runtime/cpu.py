@@ -21,7 +21,7 @@ from detrt.engines.integrity import blaming
 from detrt.manifest import Manifest
 from detrt.runtime.backend import STAGES, Pending, unpack
 from detrt.runtime.cpu_graph import speed_up
-from detrt.runtime.session import open_session, settings_for
+from detrt.runtime.session import Session, open_session, settings_for
 
 
 def resize(frame: Image, size: Size, antialias: bool) -> Image:
@@ -57,7 +57,7 @@ class CpuBackend:
         how = ", simulating TensorRT's INT8" if "disable_quant_qdq" in settings_for(self.manifest.quantization) else ""
         self.description = f"ONNX Runtime {onnxruntime.__version__} on the CPU{how}"
 
-    def _open(self, model: Path | onnx.ModelProto, **options: Any) -> tuple[onnxruntime.InferenceSession, Manifest]:
+    def _open(self, model: Path | onnx.ModelProto, **options: Any) -> tuple[Session, Manifest]:
         graph, manifest = load_model(model) if isinstance(model, Path) else (model, manifest_of(model))
         with self._blaming():
             graph = graph if self._as_is else speed_up(graph)
@@ -96,4 +96,4 @@ class CpuBackend:
         return times
 
     def close(self) -> None:
-        self._session = None
+        vars(self).pop("_session", None)  # frees its memory

@@ -7,8 +7,8 @@ from onnx import TensorProto, helper
 from detrt.engines.graph import attributes, detection_nodes, tensor_types
 from detrt.engines.lowering import define, operator_of
 from detrt.engines.plugin_free import roi_align_graph
+from detrt.engines.rewriting import Writer, rewrite
 from detrt.operators import MultiLevelRoIAlign
-from detrt.runtime.rewriting import Writer, rewrite
 from detrt.runtime.winograd import winograd
 
 _GATHERED = 1 << 20  # feature values at once, which then stay in the cache

@@ -12,7 +12,7 @@ import onnx
 from numpy.typing import NDArray
 
 from detrt.engines.graph import attributes
-from detrt.runtime.rewriting import Writer
+from detrt.engines.rewriting import Writer
 
 MIN_CHANNELS, MIN_PIXELS = 256, 3000
 TILES_AT_ONCE = 450  # so that what lies between the steps stays in the cache

@@ -6,6 +6,7 @@ import pytest
 from onnx import numpy_helper
 
 from detrt.engines.graph import load_model
+from detrt.engines.rewriting import rewrite
 from detrt.evaluation.passes import detect_all
 from detrt.files import SAMPLE_PHOTO
 from detrt.manifest import Quantization
@@ -13,7 +14,6 @@ from detrt.matching import drift
 from detrt.runtime import cpu_graph, winograd
 from detrt.runtime.backend import detect_each
 from detrt.runtime.cpu import CpuBackend
-from detrt.runtime.rewriting import rewrite
 from detrt.runtime.session import open_session, settings_for
 from detrt.runtime.sources import read_image
 from detrt.tuning.shrinker import Shrinker
