@@ -53,13 +53,16 @@ class BindingsDriver(Driver):
         checked(cu.cuMemFree, address)
 
     def allocate_pinned(self, size: int) -> Bytes:
-        return bytes_at(int(checked(cu.cuMemHostAlloc, size, cu.CU_MEMHOSTALLOC_DEVICEMAP)), size)
-
-    def mapped_address(self, pinned: Bytes) -> int:
-        return int(checked(cu.cuMemHostGetDevicePointer, pinned.ctypes.data, 0))
+        return bytes_at(int(checked(cu.cuMemHostAlloc, size, 0)), size)
 
     def free_pinned(self, pinned: Bytes) -> None:
         checked(cu.cuMemFreeHost, pinned.ctypes.data)
+
+    def register(self, memory: Bytes) -> None:
+        checked(cu.cuMemHostRegister, memory.ctypes.data, memory.nbytes, 0)
+
+    def unregister(self, memory: Bytes) -> None:
+        checked(cu.cuMemHostUnregister, memory.ctypes.data)
 
     def upload(self, address: int, pinned: Bytes, stream: int) -> None:
         checked(cu.cuMemcpyHtoDAsync, address, pinned.ctypes.data, pinned.nbytes, stream)

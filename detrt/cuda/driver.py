@@ -77,11 +77,14 @@ class Driver(ABC):
     def allocate_pinned(self, size: int) -> Bytes: ...
 
     @abstractmethod
-    def mapped_address(self, pinned: Bytes) -> int:
-        """Where kernels can read `pinned` in place."""
+    def free_pinned(self, pinned: Bytes) -> None: ...
 
     @abstractmethod
-    def free_pinned(self, pinned: Bytes) -> None: ...
+    def register(self, memory: Bytes) -> None:
+        """Pins `memory` where it lies. Raises CudaError where the platform refuses, or if it is pinned already."""
+
+    @abstractmethod
+    def unregister(self, memory: Bytes) -> None: ...
 
     @abstractmethod
     def upload(self, address: int, pinned: Bytes, stream: int) -> None: ...

@@ -71,13 +71,16 @@ class PycudaDriver(Driver):
         _call(self._allocations.pop(address).free)
 
     def allocate_pinned(self, size: int) -> Bytes:
-        return _call(cu.pagelocked_empty, size, np.uint8, mem_flags=cu.host_alloc_flags.DEVICEMAP)
-
-    def mapped_address(self, pinned: Any) -> int:
-        return int(_call(pinned.base.get_device_pointer))
+        return _call(cu.pagelocked_empty, size, np.uint8)
 
     def free_pinned(self, pinned: Any) -> None:
         _call(pinned.base.free)
+
+    def register(self, memory: Bytes) -> None:
+        self._raw("cuMemHostRegister_v2", ctypes.c_void_p(memory.ctypes.data), ctypes.c_size_t(memory.nbytes), 0)
+
+    def unregister(self, memory: Bytes) -> None:
+        self._raw("cuMemHostUnregister", ctypes.c_void_p(memory.ctypes.data))
 
     def upload(self, address: int, pinned: Bytes, stream: int) -> None:
         _call(cu.memcpy_htod_async, address, pinned, self._streams[stream])

@@ -1,7 +1,8 @@
 """The GPU back end: upload, resize, engine and download, replayed as one CUDA graph.
 
 There is one stream and one set of engine buffers, so batches run in order. Two slots of pinned memory
-let the host fill one while the GPU works on the other.
+let the host fill one while the GPU works on the other. Live frames skip the slot: they are uploaded from
+their capture process's memory, just before the graph.
 """
 
 import itertools
@@ -22,7 +23,8 @@ from detrt.cuda.launchers import aligned, kernels_for
 from detrt.detections import Detections, Image
 from detrt.manifest import MASK_STRIDE, OUTPUTS, Manifest
 from detrt.runtime.backend import STAGES, Pending, unpack
-from detrt.runtime.slots import Batch, Route, Shapes, Slot
+from detrt.runtime.direct import RegisteredBuffers
+from detrt.runtime.slots import Batch, BatchLayout, Route, Slot
 
 log = logging.getLogger(__name__)
 
@@ -90,6 +92,10 @@ class GpuBackend:
             for _ in range(SLOTS):  # the outputs lie together, so one copy downloads them all
                 self._slots.append(Slot(driver, memory + total - self._addresses[OUTPUTS[0]]))
                 resources.callback(self._slots[-1].close)
+            self._registered = RegisteredBuffers(driver)
+            resources.callback(self._registered.close)
+            self._uploaded = driver.create_event()
+            resources.callback(driver.destroy_event, self._uploaded)
             resources.callback(driver.synchronize, self._stream)
             self._resources = resources.pop_all()
             self._close = weakref.finalize(self, _release, driver, self._resources)
@@ -104,17 +110,22 @@ class GpuBackend:
 
     def submit(self, frames: Sequence[Image]) -> Pending:
         with self._lock, self._driver.current():
-            slot, route = self._fill(frames)
+            direct = all(map(self._registered.covers, frames))
+            slot, route = self._fill(frames, direct)
             # Shapes seen for the first time run as plain launches, which are also the warm-up for capture.
             if route.runs == 1:
                 route.graph = self._capture(lambda: self._enqueue(slot, route))
             route.runs += 1
+            if direct:
+                self._upload_directly(frames, slot)
             if route.graph:
                 route.graph.launch()
             else:
                 self._enqueue(slot, route)
             self._driver.record(slot.done, self._stream)
             slot.batch = batch = Batch(route.collect)
+            if direct:  # the caller may change the frames; the GPU goes on meanwhile
+                self._driver.wait(self._uploaded)
             return batch
 
     def time_stages(self, frames: Sequence[Image]) -> dict[str, float]:
@@ -129,7 +140,7 @@ class GpuBackend:
                     self._resources.callback(graph.destroy)
                 self._timing = events, graph
             (events, graph), began = self._timing, time.perf_counter()
-            slot, route = self._fill(frames)
+            slot, route = self._fill(frames, direct=False)
             filling, steps = time.perf_counter() - began, self._steps(slot, route)
             driver.record(events[0], stream)
             for (name, step), event in zip(steps.items(), events[1:], strict=True):
@@ -148,18 +159,28 @@ class GpuBackend:
         with self._lock, self._driver.current():
             return self._executor.time_layers(self._stream)
 
-    def _fill(self, frames: Sequence[Image]) -> tuple[Slot, Route]:
+    def _fill(self, frames: Sequence[Image], direct: bool) -> tuple[Slot, Route]:
         slot = self._slots.pop(0)
         self._slots.append(slot)
         if slot.batch:
             slot.batch()
-        shapes = tuple([frame.shape for frame in frames])
-        route = slot.routes.get(shapes) or self._new_route(slot, shapes)
-        for pinned, frame in zip(route.frames, frames, strict=True):
-            pinned[...] = frame
+        layout = BatchLayout(tuple([frame.shape for frame in frames]), direct)
+        route = slot.routes.get(layout) or self._new_route(slot, layout)
+        if not direct:
+            for pinned, frame in zip(route.frames, frames, strict=True):
+                pinned[...] = frame
         return slot, route
 
-    def _new_route(self, slot: Slot, shapes: Shapes) -> Route:
+    def _upload_directly(self, frames: Sequence[Image], slot: Slot) -> None:
+        """Outside the graph, which would freeze the frames' addresses."""
+        address = slot.frames_address
+        for frame in frames:
+            self._driver.upload(address, frame, self._stream)
+            address += frame.size
+        self._driver.record(self._uploaded, self._stream)
+
+    def _new_route(self, slot: Slot, layout: BatchLayout) -> Route:
+        shapes = layout.shapes
         *starts, end = itertools.accumulate(map(math.prod, shapes), initial=0)
         slot.reserve(end)
         if len(slot.routes) == MAX_GRAPHS_PER_SLOT:
@@ -179,7 +200,7 @@ class GpuBackend:
         views = [
             slot.frames[at : at + math.prod(shape)].reshape(shape) for at, shape in zip(starts, shapes, strict=True)
         ]
-        return slot.routes.setdefault(shapes, Route(views, sizes, collect))
+        return slot.routes.setdefault(layout, Route([] if layout.direct else views, sizes, collect))
 
     def _capture(self, work: Callable[[], None]) -> Graph | None:
         if not self._capturable:
@@ -194,7 +215,7 @@ class GpuBackend:
         driver, stream, manifest = self._driver, self._stream, self.manifest
 
         def upload() -> None:
-            if not driver.device.integrated:
+            if route.frames:
                 driver.upload(slot.frames_address, slot.frames[: sum(frame.size for frame in route.frames)], stream)
 
         def resize() -> None:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,14 +11,17 @@ from detrt.canvas import Size
 from detrt.cuda.driver import Bytes, Driver, Graph
 from detrt.detections import Detections, Image
 
-Shapes = tuple[tuple[int, ...], ...]  # of a batch's frames
+
+class BatchLayout(NamedTuple):
+    shapes: tuple[tuple[int, ...], ...]  # of the frames
+    direct: bool  # whether they are uploaded from where they lie, and not through the slot's pinned memory
 
 
 @dataclass
 class Route:
-    """All that is the same whenever a slot takes frames of the same shapes."""
+    """All that is the same whenever a slot takes a batch of the same layout."""
 
-    frames: list[Image]  # views of the pinned memory
+    frames: list[Image]  # views of the pinned memory; none if the layout is direct
     sizes: list[tuple[Size, Size]]  # each frame's scaled size, then its own
     collect: Callable[[], list[Detections]]
     runs: int = 0
@@ -44,28 +48,26 @@ class Slot:
         self.results = driver.allocate_pinned(result_size)
         self.done = driver.create_event()
         self.frames: Bytes = np.empty(0, np.uint8)  # pinned once the first frame shows how much is needed
-        self.frames_address = 0  # where the resize kernel reads them
-        self.routes: dict[Shapes, Route] = {}
+        self.frames_address = 0  # their copy in device memory; a Jetson's GPU does not cache pinned memory
+        self.routes: dict[BatchLayout, Route] = {}
         self.batch: Batch | None = None
 
     def reserve(self, size: int) -> None:
         if size > self.frames.size:
             self._release_frames()
-            driver = self._driver
-            self.frames = driver.allocate_pinned(size)
-            mapped = driver.device.integrated
-            self.frames_address = driver.mapped_address(self.frames) if mapped else driver.allocate(size)
+            self.frames = self._driver.allocate_pinned(size)
+            self.frames_address = self._driver.allocate(size)
 
-    def forget(self, shapes: Shapes) -> None:
-        if graph := self.routes.pop(shapes).graph:
+    def forget(self, layout: BatchLayout) -> None:
+        if graph := self.routes.pop(layout).graph:
             graph.destroy()
 
     def _release_frames(self) -> None:
-        for shapes in list(self.routes):  # they hold the old addresses
-            self.forget(shapes)
+        for layout in list(self.routes):  # they hold the old addresses
+            self.forget(layout)
         if self.frames.size:
             self._driver.free_pinned(self.frames)
-        if self.frames_address and not self._driver.device.integrated:
+        if self.frames_address:
             self._driver.free(self.frames_address)
         self.frames, self.frames_address = np.empty(0, np.uint8), 0
 

@@ -57,6 +57,11 @@ class HostDriver(Driver):
         self.call(name, byref(result), *args)
         return result.value
 
+    def last_upload(self):
+        """The host address that the last upload read."""
+        self.library.hostLastUpload.restype = c_void_p
+        return self.library.hostLastUpload()
+
     def _push(self):
         self.call("cuCtxPushCurrent_v2", self._context)
 
@@ -78,11 +83,14 @@ class HostDriver(Driver):
     def allocate_pinned(self, size):
         return bytes_at(self._new("cuMemHostAlloc", size, 0), size)
 
-    def mapped_address(self, pinned):
-        return self._new("cuMemHostGetDevicePointer_v2", pinned.ctypes.data, 0)
-
     def free_pinned(self, pinned):
         self.call("cuMemFreeHost", pinned.ctypes.data)
+
+    def register(self, memory):
+        self.call("cuMemHostRegister_v2", memory.ctypes.data, memory.nbytes, 0)
+
+    def unregister(self, memory):
+        self.call("cuMemHostUnregister", memory.ctypes.data)
 
     def upload(self, address, pinned, stream):
         self.call("cuMemcpyHtoDAsync_v2", address, pinned.ctypes.data, pinned.nbytes, stream)

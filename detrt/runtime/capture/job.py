@@ -9,7 +9,10 @@ from detrt.detections import Image
 from detrt.runtime.capture.settings import Settings
 
 DEFAULT_RATE = 30.0
-HEADER = struct.Struct("=IIQdd")  # width, height, index, captured, rate; the BGR pixels follow
+REQUEST = struct.Struct("=B?")  # asks for a frame: the number of the buffer to fill, and whether to make it anew
+# The answer: width, height, index, captured, rate, and whether the pixels are in the buffer. If not, they follow.
+# A new buffer's descriptor comes with it.
+HEADER = struct.Struct("=IIQdd?")
 ERROR_MARK = "detrt-error "  # starts the line on which the process says why it ends
 
 
@@ -23,4 +26,4 @@ class Job:
 class Shot(NamedTuple):
     captured: float  # on the monotonic clock, which processes share
     rate: float  # nominal; 0 if unknown
-    pixels: Callable[[], Image] | None  # converted on demand; None for a frame that was too late to decode
+    pixels: Callable[[], Image] | None  # BGR or BGRx, converted on demand; None if it came too late to decode

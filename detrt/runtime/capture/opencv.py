@@ -68,10 +68,10 @@ def _open_pipeline(job: Job) -> Any:
     return cv2.VideoCapture(job.address, cv2.CAP_GSTREAMER)
 
 
-def _as_bgr(image: Image) -> Image:
+def _in_colour(image: Image) -> Image:
     if image.ndim == 2:
         raise DetrtError("Its frames are not BGR. End the pipeline with: videoconvert ! video/x-raw,format=BGR")
-    return cv2.cvtColor(image, cv2.COLOR_BGRA2BGR) if image.shape[2] == 4 else image
+    return image
 
 
 def shots(job: Job) -> Generator[Shot, None, None]:
@@ -81,6 +81,6 @@ def shots(job: Job) -> Generator[Shot, None, None]:
         while capture.grab():
             captured, (delivered, image) = time.monotonic(), capture.retrieve()
             if delivered:
-                yield Shot(captured, rate, partial(_as_bgr, image))
+                yield Shot(captured, rate, partial(_in_colour, image))
     finally:
         capture.release()

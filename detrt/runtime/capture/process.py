@@ -5,7 +5,6 @@ import os
 import pickle
 import signal
 import socket
-import struct
 import subprocess
 import sys
 import threading
@@ -18,14 +17,15 @@ import numpy as np
 from detrt.detections import Image
 from detrt.errors import DetrtError
 from detrt.runtime.capture import gstreamer
-from detrt.runtime.capture.job import ERROR_MARK, HEADER, Job
+from detrt.runtime.capture.job import ERROR_MARK, HEADER, REQUEST, Job
+from detrt.runtime.capture.memory import BufferPool, FrameBuffer
 from detrt.runtime.capture.passwords import hidden
 from detrt.runtime.capture.worker import SECONDS_TO_LEAVE
 
 log = logging.getLogger(__name__)
 
 _SECONDS_TO_START = 60
-_POLL = struct.pack("ll", 0, 100_000)  # a timeval: how soon a wait notices `stop`
+_POLL_SECONDS = 0.1  # how soon a wait notices `stop`
 _KEPT_OUTPUT = 1 << 17
 # OpenCV gives causes only as warnings, and we match GStreamer's English.
 _ENVIRONMENT = {"OPENCV_LOG_LEVEL": "WARNING", "LANGUAGE": "en", "OPENBLAS_NUM_THREADS": "1"}
@@ -63,27 +63,55 @@ class _Process:
         assert self._child.stdin and self._child.stdout
         self._input, self._printed = self._child.stdin, self._child.stdout
         os.set_blocking(self._printed.fileno(), False)
-        # Unlike settimeout, this leaves the socket blocking: a whole frame arrives in one call, without the GIL.
-        self._channel.setblocking(True)
-        self._channel.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _POLL)
+        self._channel.settimeout(_POLL_SECONDS)
+        self._pool = BufferPool()
         with suppress(BrokenPipeError):  # `receive` will find it dead
             self._input.write(pickle.dumps(job))
 
-    def receive(self, count: int, seconds: float) -> Image:
-        """`count` bytes. Raises TimeoutError, or EOFError if the process ends or we are told to stop."""
-        data, filled, deadline = np.empty(count, np.uint8), 0, time.monotonic() + seconds
-        while filled < count:
+    def receive(self, count: int, seconds: float) -> tuple[bytearray, list[int]]:
+        """`count` bytes, and the descriptors that came with them.
+
+        Raises TimeoutError, or EOFError if the process ends or we are told to stop.
+        """
+        deadline = time.monotonic() + seconds
+        message = bytearray()
+        descriptors: list[int] = []
+        while len(message) < count:
             self._gather_output()
-            try:
-                received = self._channel.recv_into(data[filled:].data, 0, socket.MSG_WAITALL)
-            except BlockingIOError:
-                received = None
-            if received == 0 or self._stop.is_set():
+            if self._stop.is_set():
                 raise EOFError
-            if received is None and time.monotonic() > deadline:
-                raise TimeoutError(f"No frame came for {seconds:g} s. Check the camera and its connection.")
-            filled += received or 0
-        return data
+            try:
+                part, attached, flags, _ = socket.recv_fds(self._channel, count - len(message), 1)
+            except TimeoutError:
+                if time.monotonic() < deadline:
+                    continue
+                raise TimeoutError(f"No frame came for {seconds:g} s. Check the camera and its connection.") from None
+            if flags & socket.MSG_CTRUNC:
+                raise EOFError("This process has too many open files. Raise the limit with ulimit -n.")
+            if not part:
+                raise EOFError
+            message += part
+            descriptors += attached
+        return message, descriptors
+
+    def next_frame(self, seconds: float) -> tuple[Image, int, float, float]:
+        number, anew = self._pool.choose()
+        try:
+            self._channel.sendall(REQUEST.pack(number, anew))
+            header, descriptors = self.receive(HEADER.size, seconds)
+        except ConnectionError:
+            raise EOFError from None
+        width, height, index, captured, rate, shared = HEADER.unpack(header)
+        shape = height, width, 3
+        for descriptor in descriptors:
+            try:
+                self._pool.replace(number, FrameBuffer(descriptor, shape))
+            finally:
+                os.close(descriptor)
+        if shared:
+            return self._pool.lend(number), index, captured, rate
+        pixels, _ = self.receive(3 * width * height, seconds)
+        return np.frombuffer(pixels, np.uint8).reshape(shape), index, captured, rate
 
     def _gather_output(self) -> None:
         if printed := self._printed.read(1 << 16):
@@ -92,6 +120,7 @@ class _Process:
     def close(self) -> None:
         if self._printed.closed:
             return
+        self._pool.close()
         self._channel.close()
         self._input.close()
         try:
@@ -127,8 +156,7 @@ def capture(job: Job, stop: threading.Event) -> Generator[tuple[Image, int, floa
     try:
         process.receive(1, _SECONDS_TO_START)
         while True:
-            width, height, index, captured, rate = HEADER.unpack(process.receive(HEADER.size, seconds).data)
-            yield process.receive(3 * width * height, seconds).reshape(height, width, 3), index, captured, rate
+            yield process.next_frame(seconds)
             seconds = job.settings.timeout + (1 / job.settings.fps if job.settings.fps else 0)
     except (EOFError, TimeoutError) as error:
         process.close()

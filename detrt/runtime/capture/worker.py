@@ -1,4 +1,4 @@
-"""The capture process: takes a job on stdin, and sends frames down a socket until either closes."""
+"""The capture process: takes a job on stdin, and fills shared memory with frames as a socket asks for them."""
 
 import os
 import pickle
@@ -9,11 +9,14 @@ import time
 from collections.abc import Generator
 from contextlib import closing, suppress
 
+import cv2
 import numpy as np
 
+from detrt.detections import Image
 from detrt.errors import DetrtError
 from detrt.runtime.capture import ffmpeg, opencv
-from detrt.runtime.capture.job import DEFAULT_RATE, ERROR_MARK, HEADER, Job, Shot
+from detrt.runtime.capture.job import DEFAULT_RATE, ERROR_MARK, HEADER, REQUEST, Job, Shot
+from detrt.runtime.capture.memory import FrameBuffer, anonymous_file
 from detrt.runtime.capture.settings import Thinner
 from detrt.runtime.pipeline import in_background
 
@@ -28,15 +31,47 @@ def _numbered(job: Job) -> Generator[tuple[int, Shot], None, None]:
                 yield index, shot
 
 
+def _copy(image: Image, target: Image) -> None:
+    """The frame's one copy, which also drops the padding of rows and of BGRx pixels."""
+    if image.shape[2] == 4:
+        cv2.cvtColor(image, cv2.COLOR_BGRA2BGR, dst=target)
+    else:
+        np.copyto(target, image)
+
+
+class _Sender:
+    def __init__(self, channel: socket.socket) -> None:
+        self._channel = channel
+        self._buffers: dict[int, Image] = {}
+
+    def answer(self, request: bytes, image: Image, index: int, captured: float, rate: float) -> None:
+        number, anew = REQUEST.unpack(request)
+        height, width = image.shape[:2]
+        shape = height, width, 3
+        descriptors = []
+        shared = not anew and self._buffers[number].shape == shape
+        if not shared and (descriptor := anonymous_file(3 * width * height)) is not None:
+            self._buffers[number] = FrameBuffer(descriptor, shape).lend()
+            descriptors.append(descriptor)
+            shared = True
+        target = self._buffers[number] if shared else np.empty(shape, np.uint8)
+        _copy(image, target)
+        socket.send_fds(self._channel, [HEADER.pack(width, height, index, captured, rate, shared)], descriptors)
+        for descriptor in descriptors:
+            os.close(descriptor)
+        if not shared:
+            self._channel.sendall(target.data)
+
+
 def _send_frames(job: Job, channel: socket.socket) -> None:
+    sender = _Sender(channel)
     with closing(in_background(_numbered(job), drop=True)) as newest:
-        for index, shot in newest:
+        while (request := channel.recv(REQUEST.size, socket.MSG_WAITALL)) and (taken := next(newest, None)):
+            index, shot = taken
             assert shot.pixels
-            image = np.ascontiguousarray(job.settings.adjust(shot.pixels()))
             rate = shot.rate if 0 < shot.rate <= 1000 else DEFAULT_RATE
             rate = min(rate, job.settings.fps or rate)
-            channel.sendall(HEADER.pack(image.shape[1], image.shape[0], index, shot.captured, rate))
-            channel.sendall(image.data)
+            sender.answer(request, job.settings.adjust(shot.pixels()), index, shot.captured, rate)
 
 
 def _leave_with_parent() -> None:

@@ -59,16 +59,19 @@ struct Event {
     size_t position = 0;
 };
 
-enum { OK = 0, INVALID_VALUE = 1, INVALID_CONTEXT = 201, NOT_FOUND = 500, NOT_READY = 600, CAPTURE_UNSUPPORTED = 900, CAPTURE_INVALIDATED = 901 };
+enum { OK = 0, INVALID_VALUE = 1, INVALID_CONTEXT = 201, NOT_FOUND = 500, NOT_READY = 600,
+       ALREADY_REGISTERED = 712, NOT_REGISTERED = 713, NOT_SUPPORTED = 801, CAPTURE_UNSUPPORTED = 900, CAPTURE_INVALIDATED = 901 };
 
 struct Block {
     size_t size;
     bool pinned;
+    bool registered = false;  // the caller's own memory
 };
 
 std::mutex state, running;  // `running` is held while work runs, and work may take Python's lock
 std::map<const char*, Block> blocks;
 int live_objects, graph_launches, uploads, graphs_idle;
+const char* last_upload;
 thread_local int context_depth;
 thread_local bool capturing, capture_spoiled;
 
@@ -153,6 +156,7 @@ extern "C" {
 int hostLiveResources() { return live_objects + blocks.size(); }
 int hostGraphLaunches() { return graph_launches; }
 int hostUploads() { return uploads; }
+const char* hostLastUpload() { return last_upload; }  // where it was read from
 void hostIdleGraphs(int idle) { graphs_idle = idle; }  // what remains of a frame is then the host's share
 
 int cuInit(unsigned) { return setting("HOST_CUDA_INIT_ERROR", OK); }
@@ -186,13 +190,27 @@ int cuMemAlloc_v2(char** address, size_t size) { return allocate(address, size, 
 int cuMemFree_v2(char* address) { return release(address, false); }
 int cuMemHostAlloc(char** address, size_t size, unsigned) { return allocate(address, size, true); }
 int cuMemFreeHost(char* address) { return release(address, true); }
-int cuMemHostGetDevicePointer_v2(char** mapped, char* address, unsigned) {
-    IN_CONTEXT;
-    return owns(address, 1, true) ? (*mapped = address, OK) : INVALID_VALUE;
+int cuMemHostRegister_v2(char* address, size_t size, unsigned) {
+    OUTSIDE_CAPTURE;
+    if (setting("HOST_CUDA_NO_REGISTER", 0)) return NOT_SUPPORTED;
+    if (owns(address, 1, true)) return ALREADY_REGISTERED;
+    std::lock_guard lock(state);
+    blocks[address] = {size, true, true};
+    return OK;
+}
+int cuMemHostUnregister(char* address) {
+    OUTSIDE_CAPTURE;
+    std::lock_guard lock(state);
+    if (!blocks.count(address) || !blocks.at(address).registered) return NOT_REGISTERED;
+    blocks.erase(address);
+    return OK;
 }
 int cuMemcpyHtoDAsync_v2(char* device, const char* host, size_t size, Stream* stream) {
     if (!owns(device, size, false) || !owns(host, size, true)) return INVALID_VALUE;
-    return enqueue(stream, [=] { memcpy(device, host, size), ++uploads; });
+    return enqueue(stream, [=] {
+        if (!graphs_idle) memcpy(device, host, size);
+        last_upload = host, ++uploads;
+    });
 }
 int cuMemcpyDtoHAsync_v2(char* host, const char* device, size_t size, Stream* stream) {
     if (!owns(device, size, false) || !owns(host, size, true)) return INVALID_VALUE;
