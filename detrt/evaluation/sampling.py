@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +17,10 @@ from detrt.detections import Image, size_of
 from detrt.errors import DetrtError
 from detrt.files import scratch_folder
 from detrt.progress import Pace
-from detrt.runtime.sources import Source, list_images, read_image
+from detrt.runtime.capture.settings import Settings
+from detrt.runtime.sources import Frame, Source, read_image
+from detrt.runtime.sources.losses import DamagedError
+from detrt.runtime.sources.media import media_in
 from detrt.runtime.sources.video import video_seconds
 
 log = logging.getLogger(__name__)
@@ -84,14 +87,24 @@ class _Sieve:
         return ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
 
 
-def _spool(source: Source, wanted: int, duration: float | None, folder: Path) -> list[tuple[Path, str]]:
+def frames_that_decode(source: Source, optional: bool = False) -> Generator[Frame, None, None]:
+    """A damaged video still gives the rest of its frames. One that is `optional` may give none."""
+    try:
+        yield from source.frames()
+    except DetrtError as error:
+        if not (optional or isinstance(error, DamagedError)):
+            raise
+        log.warning("%s", error)
+
+
+def _spool(source: Source, wanted: int, duration: float | None, folder: Path, optional: bool) -> list[tuple[Path, str]]:
     """Saves between `wanted` and twice as many evenly spaced frames, without knowing how many will come."""
     kept: list[tuple[Path, str]] = []
     stride, pace = 0, Pace(_SECONDS_BETWEEN_REPORTS)
     log.info("Reading %s%s.", source.name, f" for {duration:g} s" if duration else "")
     if not source.live and (seconds := video_seconds(source.address)):  # the others need not be converted
         source = replace(source, settings=replace(source.settings, fps=1.9 * wanted / seconds))
-    with closing(source.frames()) as frames:
+    with closing(frames_that_decode(source, optional)) as frames:
         for number, frame in enumerate(frames):
             if duration and frame.time >= duration:
                 break
@@ -110,19 +123,30 @@ def _spool(source: Source, wanted: int, duration: float | None, folder: Path) ->
 
 @contextmanager
 def sampled(
-    names: Sequence[str | Path], limit: int = DEFAULT_FRAMES, duration: float | None = None, at_least: int = 1
+    names: Sequence[str | Path],
+    limit: int = DEFAULT_FRAMES,
+    duration: float | None = None,
+    at_least: int = 1,
+    stills: bool = False,
 ) -> Iterator[list[list[Sample]]]:
-    """Each source's frames, in order. Sources get equal shares of `limit`; loose images count as one source."""
+    """Each source's frames, in order. Sources get equal shares of `limit`; loose images count as one source,
+    as do those of a folder, and each video is one. With `stills`, every name is of one image, even an animated one.
+    """
     if not at_least <= limit <= MAX_FRAMES:
         raise DetrtError(f"--frames is {limit}. Choose {at_least} to {MAX_FRAMES}.")
     if duration is not None and not 0 < duration < float("inf"):
         raise DetrtError(f"--duration is {duration:g}. Give a number of seconds above 0.")
     if labels := next((name for name in names if str(name).lower().endswith(".json")), None):
         raise DetrtError(f"{labels} is no source of frames. Give its images' folder, and the labels with --data.")
-    groups = [list_images([Path(name)]) for name in names if Path(name).is_dir()]
+    folders = [media_in(Path(name)) for name in names if Path(name).is_dir()]
+    groups = [[path for path, kind in folder.items() if kind == "image"] for folder in folders]
+    clips = [str(path) for folder in folders for path, kind in folder.items() if kind == "video"]
     sources = [Source.parse(str(name)) for name in names if not Path(name).is_dir()]
+    if stills:
+        sources = [replace(source, kind="image") for source in sources]
     groups += filter(None, [[Path(source.address) for source in sources if source.kind == "image"]])
     moving = [source for source in sources if source.kind != "image"]
+    moving += [Source.of_file(clip, Settings(), kind="video") for clip in evenly(clips, limit)]
     if duration is None and (live := next((source for source in moving if source.live), None)):
         raise DetrtError(f"The camera {live.name} never ends. Say how long to watch it: --duration 60.")
 
@@ -130,7 +154,8 @@ def sampled(
         files = [[(path, str(path)) for path in evenly(group, 2 * limit)] for group in groups]
         share = -(-limit // max(len(moving), 1))
         for source in moving:
-            files.append(_spool(source, share, duration if source.live else None, Path(tempfile.mkdtemp(dir=spool))))
+            folder = Path(tempfile.mkdtemp(dir=spool))
+            files.append(_spool(source, share, duration if source.live else None, folder, source.address in clips))
         sieve = _Sieve()
         samples = [list(sieve.passing(each)) for each in files]
         for done, each in enumerate(sorted(samples, key=len)):  # what a small source leaves goes to the others

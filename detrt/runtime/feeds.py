@@ -11,6 +11,7 @@ from functools import partial
 
 from detrt.errors import DetrtError
 from detrt.runtime.sources import Frame, Source
+from detrt.runtime.sources.losses import DamagedError
 from detrt.runtime.status import Status
 
 log = logging.getLogger(__name__)
@@ -37,7 +38,8 @@ class Feeds:
     def __init__(self, sources: Sequence[Source], wait: bool = False, quiet: bool = False) -> None:
         self._wait, self._quiet, self._batch = wait, quiet, 1
         self.live = any(source.live for source in sources)
-        self.failures: dict[str, str] = {}  # of files, by name
+        self.failures: dict[str, str] = {}  # of files that could not be read to their end, by name
+        self._damage: dict[str, str] = {}  # of those that could, but with holes
         self.files_may_go: Callable[[], bool] = lambda: True  # holds files back beside live sources
         self._files = [source for source in sources if not source.live]
         self._changed, self._stop = threading.Condition(), threading.Event()
@@ -88,11 +90,13 @@ class Feeds:
             return all(f.status.state == "ended" and not f.ready for f in self._turns if not f.status.live)
 
     def raise_failures(self) -> None:
-        if len(self._files) == 1 and self.failures:
-            raise DetrtError(*self.failures.values())
-        if names := list(self.failures):
+        problems = self.failures | self._damage
+        if len(self._files) == 1 and problems:
+            raise DetrtError(*problems.values())
+        if names := list(problems):
             listed = ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")
-            raise DetrtError(f"{len(names)} of {len(self._files)} files could not be read: {listed}")
+            how = " in full" if self._damage else ""
+            raise DetrtError(f"{len(names)} of {len(self._files)} files could not be read{how}: {listed}")
 
     def _offers(self, feed: _Feed) -> bool:
         return bool(feed.ready) and (feed.status.live or not self.live or self.files_may_go())
@@ -133,7 +137,8 @@ class Feeds:
                         if self._stop.is_set():
                             return
             except (DetrtError, OSError) as error:
-                self.failures[source.name] = str(error)
+                problems = self._damage if isinstance(error, DamagedError) else self.failures
+                problems[source.name] = str(error)
                 if (len(self._files) > 1 or self.live) and not self._quiet:
                     log.warning("%s", error)
 

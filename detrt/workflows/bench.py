@@ -24,7 +24,7 @@ from detrt.evaluation.coco import Dataset
 from detrt.evaluation.latency import in_turn
 from detrt.evaluation.passes import detect_all
 from detrt.evaluation.precision import Scored
-from detrt.evaluation.sampling import readable
+from detrt.evaluation.sampling import frames_that_decode, readable
 from detrt.evaluation.sensors.monitor import Monitor, find_sensors
 from detrt.evaluation.trial import Trial
 from detrt.files import SAMPLE_PHOTO, require_output
@@ -124,7 +124,7 @@ def _frames(source: str | Path | None, labelled: Sequence[Path]) -> list[Image]:
     if source and not Path(source).is_dir():
         parsed = Source.parse(str(source))
         step = 1 if parsed.live else 5
-        with closing(parsed.frames()) as stream:
+        with closing(frames_that_decode(parsed)) as stream:
             return [frame.image for frame in itertools.islice(stream, 0, step * FRAMES, step)]
     if paths := list_images([Path(source)]) if source else labelled:
         if not (frames := [image for _, image in itertools.islice(readable(paths), FRAMES)]):

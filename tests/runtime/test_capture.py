@@ -14,6 +14,7 @@ import pytest
 import detrt
 from detrt.errors import DetrtError
 from detrt.runtime.capture import ffmpeg, gstreamer, opencv, process
+from detrt.runtime.capture.devices import lasting_name
 from detrt.runtime.capture.passwords import hidden
 from detrt.runtime.capture.settings import Settings
 from detrt.runtime.sources import Source
@@ -155,3 +156,18 @@ def test_nvidias_elements_never_see_a_forwarded_display(monkeypatch):
     monkeypatch.setenv("DISPLAY", "localhost:10.0")
     jobs = [Source.parse(name).jobs()[0] for name in ("csi://0", "ximagesrc ! queue")]
     assert ["DISPLAY" in process._environment(job) for job in jobs] == [False, True]
+
+
+def test_a_usb_camera_is_known_by_its_identity_or_beside_its_twin_by_its_socket(tmp_path):
+    def link(name, device):
+        (path := tmp_path / "v4l" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.symlink_to(f"../../{device}")
+        return str(path)
+
+    device = str(tmp_path / "video0")
+    assert lasting_name(device) == device
+    by_id = link("by-id/usb-Maker_Cam-video-index0", "video0")
+    by_socket = link("by-path/pci-0-usb-0:1:1.0-video-index0", "video0")
+    assert lasting_name(device) == by_id
+    link("by-path/pci-0-usb-0:2:1.0-video-index0", "video2")
+    assert lasting_name(device) == by_socket

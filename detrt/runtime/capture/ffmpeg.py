@@ -6,11 +6,11 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
-import cv2
-
-from detrt.detections import MAX_FRAME_PIXELS, Image
+from detrt.detections import MAX_FRAME_PIXELS
 from detrt.errors import DetrtError
-from detrt.runtime.capture.job import Job, Shot
+from detrt.runtime.capture.display import Display, main_stream
+from detrt.runtime.capture.interlacing import deinterlaced
+from detrt.runtime.capture.job import NOTICE_MARK, Job, Shot
 from detrt.runtime.pipeline import in_background
 
 _MAX_LAG = 1.0  # seconds that a packet may wait for the decoder
@@ -21,7 +21,6 @@ _OPTIONS = {
     "fpsprobesize": "0",
     "analyzeduration": "500000",
 }
-_TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 
 
 def open_input(address: str, **options: Any) -> Any:
@@ -30,13 +29,6 @@ def open_input(address: str, **options: Any) -> Any:
     if hasattr(av.container.Container, "metadata_errors"):  # older releases fail on a title that is not UTF-8
         options["metadata_errors"] = "replace"
     return av.open(address, **options)
-
-
-def upright(frame: Any, reformatter: Any) -> Image:
-    """A decoded frame as BGR. One `reformatter` for all frames saves setting up the conversion each time."""
-    image = reformatter.reformat(frame, format="bgr24").to_ndarray()
-    turns = round(frame.rotation / 90) % 4
-    return cv2.rotate(image, _TURNS[turns]) if turns else image if image.flags.c_contiguous else image.copy()
 
 
 def decode_in_time(packets: Iterable[tuple[float, Any]]) -> Generator[tuple[float, Any], None, None]:
@@ -58,7 +50,6 @@ def decode_in_time(packets: Iterable[tuple[float, Any]]) -> Generator[tuple[floa
 def shots(job: Job) -> Generator[Shot, None, None]:
     import av
     from av.codec.hwaccel import HWAccel
-    from av.video.reformatter import VideoReformatter
 
     try:
         hwaccel = HWAccel("cuda", allow_software_fallback=False) if job.reader == "nvdec" else None
@@ -67,14 +58,21 @@ def shots(job: Job) -> Generator[Shot, None, None]:
                 raise DetrtError("It sends no video. Check the stream's path.")
             if job.address.startswith("http") and (container.duration or 0) > av.time_base / 10:
                 raise DetrtError("It is a file, not a live stream. Download it first, so that no frame is lost.")
-            stream, reformatter = container.streams.video[0], VideoReformatter()
+            stream = main_stream(container)
+            if (count := len(container.streams.video)) > 1:
+                print(
+                    f"\n{NOTICE_MARK}It sends {count} video streams; all but stream {stream.index} are left out.",
+                    flush=True,
+                )
+            display = Display(stream)
             stream.codec_context.thread_type = "SLICE"  # each frame thread would hold back one frame
             stream.codec_context.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
             rate = float(stream.average_rate or stream.guessed_rate or 0)
             stamped = ((time.monotonic(), packet) for packet in container.demux(stream))
             with closing(in_background(stamped, depth=_MAX_PACKETS)) as packets:
-                for arrived, frame in decode_in_time(packets):
-                    yield Shot(arrived, rate, frame and partial(upright, frame, reformatter))
+                tagged = (((at, frame and display.follow(frame)), frame) for at, frame in decode_in_time(packets))
+                for (arrived, look), frame in deinterlaced(tagged):
+                    yield Shot(arrived, rate, frame and partial(display.show, frame, look))
     except (av.HTTPUnauthorizedError, av.HTTPForbiddenError) as error:
         raise DetrtError("It refused the user name or password. Check both.") from error
     except av.HTTPNotFoundError as error:

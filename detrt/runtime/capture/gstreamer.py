@@ -1,5 +1,6 @@
 """The pipelines that detrt writes, and what GStreamer's complaints mean."""
 
+import os
 import re
 from fractions import Fraction
 
@@ -7,26 +8,32 @@ from detrt.runtime.capture.settings import Settings
 
 _SINK = "appsink drop=true max-buffers=1"
 _BGR = "videoconvert ! video/x-raw,format=BGR"
-_FROM_NVMM = f"nvvidconv ! video/x-raw,format=BGRx ! {_SINK} sync=false"  # the converter has no three-byte format
+_SQUARE_PIXELS = "videoscale ! video/x-raw,pixel-aspect-ratio=1/1"  # does nothing to most streams
+_FROM_NVMM = "nvvidconv ! video/x-raw,format=BGRx"  # the converter has no three-byte format
 
 
 def argus(sensor: int, settings: Settings) -> str:
     width, height = settings.resolution or (1920, 1080)
     rate = Fraction(settings.fps or 30).limit_denominator(1001)
     caps = f"video/x-raw(memory:NVMM),width={width},height={height},framerate={rate.numerator}/{rate.denominator}"
-    return f"nvarguscamerasrc sensor-id={sensor} ! {caps} ! {_FROM_NVMM}"
+    return f"nvarguscamerasrc sensor-id={sensor} ! {caps} ! {_FROM_NVMM} ! {_SINK} sync=false"
 
 
 def jetson_rtsp(url: str) -> str:
     """H.264 or H.265 on the Jetson's decoder."""
     location = re.sub(r'(["\\])', r"\\\1", url)
     source = f'rtspsrc location="{location}" protocols=tcp latency=0 ! application/x-rtp,media=video'
-    return f"{source} ! parsebin ! nvv4l2decoder ! {_FROM_NVMM}"
+    return f"{source} ! parsebin ! nvv4l2decoder ! {_FROM_NVMM} ! {_SQUARE_PIXELS} ! {_SINK} sync=false"
 
 
 def is_headless(pipeline: str) -> bool:
     """Whether it goes from one of the Jetson's sources to us alone."""
     return bool(re.search(r"\b(nvarguscamerasrc|nvv4l2decoder)\b", pipeline)) and not re.search(r"\btee\b", pipeline)
+
+
+def headless_environment() -> dict[str, str]:
+    """NVIDIA's elements need no display, but fail on one that is not the Jetson's own, as under ssh -X."""
+    return {name: value for name, value in os.environ.items() if name != "DISPLAY"}
 
 
 def completed(pipeline: str) -> str:

@@ -13,6 +13,7 @@ REQUEST = struct.Struct("=B?")  # asks for a frame: the number of the buffer to 
 # The answer: width, height, index, captured, rate, and whether the pixels are in the buffer. If not, they follow.
 # A new buffer's descriptor comes with it.
 HEADER = struct.Struct("=IIQdd?")
+NOTICE_MARK = "detrt-notice "  # starts a line for the log, printed before the first frame
 ERROR_MARK = "detrt-error "  # starts the line on which the process says why it ends
 
 
@@ -21,6 +22,7 @@ class Job:
     reader: Literal["ffmpeg", "nvdec", "gstreamer", "v4l2"]
     address: str = field(repr=False)  # may hold a password
     settings: Settings
+    name: str = ""  # the source's, for the log
 
 
 class Shot(NamedTuple):

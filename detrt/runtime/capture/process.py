@@ -3,6 +3,7 @@
 import logging
 import os
 import pickle
+import re
 import signal
 import socket
 import subprocess
@@ -17,7 +18,7 @@ import numpy as np
 from detrt.detections import Image
 from detrt.errors import DetrtError
 from detrt.runtime.capture import gstreamer
-from detrt.runtime.capture.job import ERROR_MARK, HEADER, REQUEST, Job
+from detrt.runtime.capture.job import ERROR_MARK, HEADER, NOTICE_MARK, REQUEST, Job
 from detrt.runtime.capture.memory import BufferPool, FrameBuffer
 from detrt.runtime.capture.passwords import hidden
 from detrt.runtime.capture.worker import SECONDS_TO_LEAVE
@@ -38,11 +39,8 @@ def command() -> list[str]:
 
 
 def _environment(job: Job) -> dict[str, str]:
-    """NVIDIA's elements need no display, but fail on one that is not the Jetson's own, as under ssh -X."""
-    environment = os.environ | _ENVIRONMENT
-    if job.reader == "gstreamer" and gstreamer.is_headless(job.address):
-        environment.pop("DISPLAY", None)
-    return environment
+    headless = job.reader == "gstreamer" and gstreamer.is_headless(job.address)
+    return (gstreamer.headless_environment() if headless else dict(os.environ)) | _ENVIRONMENT
 
 
 class _Process:
@@ -117,6 +115,10 @@ class _Process:
         if printed := self._printed.read(1 << 16):
             self._output = (self._output + printed)[-_KEPT_OUTPUT:]
 
+    def notices(self) -> list[str]:
+        self._gather_output()
+        return re.findall(f"^{NOTICE_MARK}(.*)", self._output.decode(errors="replace"), re.MULTILINE)
+
     def close(self) -> None:
         if self._printed.closed:
             return
@@ -155,9 +157,14 @@ def capture(job: Job, stop: threading.Event) -> Generator[tuple[Image, int, floa
     process, seconds = _Process(job, stop), 2 * job.settings.timeout
     try:
         process.receive(1, _SECONDS_TO_START)
+        first = process.next_frame(seconds)
+        for notice in process.notices():
+            log.warning("%s: %s", job.name, notice)
+        yield first
+        del first  # or its buffer would be held for good
+        seconds = job.settings.timeout + (1 / job.settings.fps if job.settings.fps else 0)
         while True:
             yield process.next_frame(seconds)
-            seconds = job.settings.timeout + (1 / job.settings.fps if job.settings.fps else 0)
     except (EOFError, TimeoutError) as error:
         process.close()
         if not stop.is_set():

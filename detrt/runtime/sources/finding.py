@@ -1,7 +1,6 @@
 """Turns what a user names (sources, folders, globs and TOML files) into sources with distinct names."""
 
 import glob
-import logging
 import os
 import re
 import sys
@@ -14,16 +13,13 @@ from detrt.errors import DetrtError
 from detrt.files import require_file
 from detrt.runtime.capture.passwords import hidden
 from detrt.runtime.capture.settings import Settings
-from detrt.runtime.sources.images import IMAGE_SUFFIXES
-from detrt.runtime.sources.source import Source
-from detrt.runtime.sources.video import VIDEO_SUFFIXES
+from detrt.runtime.sources.media import media_among
+from detrt.runtime.sources.source import LAST_CAMERA, Source, is_camera_index
 
 if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
-
-log = logging.getLogger(__name__)
 
 MAX_LIVE_SOURCES = 64
 MAX_TOML_BYTES = 1 << 20
@@ -66,7 +62,7 @@ def _is_glob(text: str) -> bool:
 
 
 def _expand(text: str, settings: Settings, name: str | None = None) -> list[Source]:
-    if os.path.isdir(text) and not text.isdecimal():  # noqa: PTH112 (Path's tests raise on a long pipeline)
+    if os.path.isdir(text) and not is_camera_index(text):  # noqa: PTH112 (Path's tests raise on a long pipeline)
         pattern = str(Path(glob.escape(text), "*"))
     elif _is_glob(text):
         pattern = text
@@ -75,13 +71,18 @@ def _expand(text: str, settings: Settings, name: str | None = None) -> list[Sour
     paths = sorted(glob.glob(pattern, recursive=True), key=_natural_order)  # noqa: PTH207 (it may be absolute)
     if paths and text.startswith("/dev/"):
         return [Source.parse(path, settings) for path in paths]
-    suffixes = {path: Path(path).suffix.lower() for path in paths if not Path(path).is_dir()}
-    others = set(suffixes.values()) - IMAGE_SUFFIXES - VIDEO_SUFFIXES
-    if not (found := [Source.of_file(path, settings) for path, suffix in suffixes.items() if suffix not in others]):
+    if not (found := media_among(paths, text)):
         raise DetrtError(f"There are no images or videos in {text}. Check the path; folder/** looks in subfolders.")
-    if others:
-        log.info("Leaving out of %s: %s.", text, ", ".join(sorted(f"*{suffix}" for suffix in others)))
-    return found
+    return [Source.of_file(path, settings, kind=kind) for path, kind in found.items()]
+
+
+def _address(source: str | int, folder: Path) -> str:
+    """Of a table's source. A bare number is a camera, and a path starts at the list's `folder`."""
+    if isinstance(source, int):
+        return f"/dev/video{source}" if 0 <= source <= LAST_CAMERA else str(source)
+    path = str(folder / os.path.expanduser(source))  # noqa: PTH111 (Path's raises on an unknown user)
+    numbered_file = source.isdecimal() and os.path.exists(path)  # noqa: PTH110
+    return source if _NOT_A_PATH.match(source) and not numbered_file else path
 
 
 def _from_toml(path: Path, defaults: Settings) -> list[Source]:
@@ -106,8 +107,7 @@ def _from_toml(path: Path, defaults: Settings) -> list[Source]:
         try:
             if not isinstance(table, dict) or type(table.get("source")) not in (str, int) or table["source"] == "":
                 raise DetrtError(f"It names no source. {layout}")
-            text = str(table.pop("source"))
-            text = text if _NOT_A_PATH.match(text) else str(path.parent / os.path.expanduser(text))  # noqa: PTH111
+            text = _address(table.pop("source"), path.parent)
             sources += _expand(text, defaults.updated(**table), name)
         except DetrtError as error:
             raise DetrtError(f"{path}, [{name}]: {error}") from None

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Generator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Literal
@@ -16,12 +16,15 @@ from detrt.cuda.machine import has_nvidia_gpu, is_jetson
 from detrt.errors import DetrtError
 from detrt.files import require_file
 from detrt.runtime.capture import gstreamer
+from detrt.runtime.capture.devices import lasting_name
 from detrt.runtime.capture.job import Job
 from detrt.runtime.capture.passwords import hidden, split_url
 from detrt.runtime.capture.process import capture
 from detrt.runtime.capture.settings import Settings
 from detrt.runtime.sources.frame import Frame
-from detrt.runtime.sources.images import IMAGE_SUFFIXES, read_image
+from detrt.runtime.sources.images import decode_still
+from detrt.runtime.sources.losses import DamagedError, warn_once
+from detrt.runtime.sources.media import MediaKind, media_kind
 from detrt.runtime.sources.video import video_frames
 
 log = logging.getLogger(__name__)
@@ -31,11 +34,22 @@ Kind = Literal["image", "video", "camera", "csi", "stream", "pipeline"]
 _SCHEMES = ("rtsp", "rtsps", "http", "https")
 _PIPELINE = re.compile(r"\s*([a-z][a-z0-9_]*)(?:\s.*!|!)\s*[a-z].*", re.DOTALL)
 _AS_IT_COMES = Settings()
-_LAST_CAMERA = 1023
+LAST_CAMERA = 1023
 
 
 def _slug(text: str) -> str:
     return re.sub(r"[^\w.-]+", "_", text).strip("._")[:60] or "source"
+
+
+def is_camera_index(text: str) -> bool:
+    """A number is, unless a folder or file has that name. Then it takes a plain index with a camera attached."""
+    if not (text.isascii() and text.isdecimal()):
+        return False
+    if not os.path.exists(text):  # noqa: PTH110 (Path's raises on a long name)
+        return True
+    if attached := Path(f"/dev/video{text}").exists():
+        warn_once(f"{text} is taken for the camera. For the folder or file of that name, write ./{text}")
+    return attached
 
 
 @dataclass(frozen=True)
@@ -51,12 +65,12 @@ class Source:
         """`name` replaces the one that is derived from `text`."""
         kind: Kind
         shown, address, exists = text, text, os.path.exists(text)  # noqa: PTH110 (Path's raises on a long pipeline)
-        if text.isascii() and text.isdecimal():
-            if int(text) > _LAST_CAMERA:
+        if is_camera_index(text):
+            if int(text) > LAST_CAMERA:
                 raise DetrtError(f"{text} is too high for a camera's index. For a port, write --web-address {text}.")
-            kind, address, slug = "camera", f"/dev/video{int(text)}", f"camera{text}"
+            kind, address, slug = "camera", lasting_name(f"/dev/video{int(text)}"), f"camera{text}"
         elif text.startswith(("/dev/video", "/dev/v4l/")) or (exists and Path(text).is_char_device()):
-            kind, slug = "camera", _slug(Path(text).name)
+            kind, address, slug = "camera", lasting_name(text), _slug(Path(text).name)
         elif url := re.match(r"\s*(\w+)://", text):
             shown, address = split_url(text.strip())
             if sensor := re.fullmatch(r"csi://(\d+)", address):
@@ -77,9 +91,10 @@ class Source:
         return cls(name or shown, kind, address, _slug(name) if name else slug, settings)
 
     @classmethod
-    def of_file(cls, path: str, settings: Settings, name: str | None = None) -> "Source":
-        still, slug = Path(path).suffix.lower() in IMAGE_SUFFIXES, _slug(name) if name else Path(path).stem
-        return cls(name or path, "image" if still else "video", path, slug, settings)
+    def of_file(cls, path: str, settings: Settings, name: str | None = None, kind: MediaKind | None = None) -> "Source":
+        """A file of no known kind is offered to FFmpeg, as a video."""
+        slug = _slug(name) if name else Path(path).stem
+        return cls(name or path, kind or media_kind(path) or "video", path, slug, settings)
 
     @property
     def live(self) -> bool:
@@ -88,7 +103,11 @@ class Source:
     def frames(self, stop: threading.Event | None = None) -> Generator[Frame, None, None]:
         """A live source's come from one connection, until it fails with a DetrtError or `stop` is set."""
         if self.kind == "image":
-            yield Frame(self.settings.adjust(read_image(Path(self.address))), self.name, 0, 0.0)
+            require_file(path := Path(self.address))
+            still = decode_still(path.read_bytes(), path)
+            yield Frame(self.settings.adjust(still.image), self.name, 0, 0.0)
+            if still.damage:
+                raise DamagedError(still.damage)
         elif self.kind == "video":
             yield from video_frames(self.address, self.name, self.settings)
         else:
@@ -115,7 +134,7 @@ class Source:
         start, problems, jobs = None, list[DetrtError](), self.jobs()
         for attempt, job in enumerate(jobs):
             try:
-                with closing(capture(job, stop)) as shots:
+                with closing(capture(replace(job, name=self.name), stop)) as shots:
                     for image, index, captured, rate in shots:
                         if attempt == 1:  # the camera may only just have come back: the hardware gets a fair try
                             jobs += jobs
