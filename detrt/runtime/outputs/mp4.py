@@ -1,25 +1,32 @@
 """H.264 in fragments of a second, each of which plays without the file's end."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import cv2
+import numpy as np
 
 from detrt.canvas import Size
 from detrt.detections import Image, size_of
 from detrt.errors import DetrtError
 from detrt.files import atomic
 from detrt.runtime.capture.settings import fit_within
+from detrt.runtime.outputs.encoders import TICK, X264, Encoder, EncoderMaker, FfmpegEncoder, Footage, hardware_encoder
 from detrt.runtime.outputs.formats import Format
 from detrt.runtime.results import Result
-from detrt.runtime.sources import Source
+from detrt.runtime.sources import Frame, Source
+
+log = logging.getLogger(__name__)
 
 TAGS = {"comment": "detrt"}  # the metadata that marks an MP4 as one that detrt wrote
 
-_TICK = Fraction(1, 90_000)
+_LONGEST_FRAME = round(3600 / TICK)  # a frame's length must fit 32 bits
 _KEY_SECONDS, _FRAGMENT_SECONDS = 5, 1
 # With no trailer, the muxer keeps no index of the fragments, which would grow for as long as the recording.
 _MUXER = {
@@ -27,9 +34,8 @@ _MUXER = {
     "frag_duration": str(_FRAGMENT_SECONDS * 10**6),
     "flush_packets": "1",
 }
-# Without B-frames, frames are stored in the order shown and uneven timing survives.
-_ENCODER = {"bf": "0", "colorspace": "smpte170m", "preset": "veryfast", "crf": "20"}
-_LIVE_ENCODER = {"preset": "superfast", "crf": "23", "tune": "zerolatency"}  # holds back no frame for a kill to lose
+
+_unreliable: set[str] = set()  # hardware encoders that hung, or failed within a file
 
 
 def _filling(image: Image, size: Size) -> Image:
@@ -50,58 +56,108 @@ class Mp4(Format):
         super().__init__(append)
         self._container: Any = None
         self._muxed: list[bytes] = []
-        self._tick, self._keyed = -1, 0.0
-
-    def _open(self, result: Result) -> None:
-        import av
-
-        sink = SimpleNamespace(write=lambda data, muxed=self._muxed: muxed.append(bytes(data)))
-        self._container = av.open(sink, "w", format="mp4", options=_MUXER)
-        self._container.metadata.update(TAGS)
-        options = _ENCODER | _LIVE_ENCODER if result.status.live else _ENCODER
-        self._stream = self._container.add_stream(
-            "libx264", Fraction(result.frame.rate).limit_denominator(1001), options
-        )
-        (width, height), encoder = size_of(result.frame.image), self._stream.codec_context
-        self._size, self._start = (width + width % 2, height + height % 2), result.frame.time
-        encoder.width, encoder.height, encoder.time_base = *self._size, _TICK
+        self.hardware = ""  # the encoder's name, unless it is x264
+        self._tick = 0
+        self._keyed = 0.0
 
     def write(self, result: Result, source: Source) -> None:
-        import av
+        self.add(result.picture(), result.frame, result.status.live, source.settings.hardware)
 
+    def add(self, image: Image, frame: Frame, live: bool, hardware: bool) -> None:
+        """Shows `image` at the time of `frame`."""
         if self._container is None:
-            self._open(result)
-        image = _filling(result.picture(), self._size)
-        picture = av.VideoFrame.from_ndarray(cv2.cvtColor(image, cv2.COLOR_BGR2YUV_I420), format="yuv420p")
-        moment, picture.time_base = result.frame.time - self._start, _TICK
-        picture.pts = self._tick = max(round(moment / _TICK), self._tick + 1)
-        if moment >= self._keyed + _KEY_SECONDS:  # x264 counts frames, and a slow detector gives it few
-            picture.pict_type, self._keyed = av.video.frame.PictureType.I, moment
-        self._encode(picture)
-        self._picture = picture
+            width, height = size_of(image)
+            self._size = width + width % 2, height + height % 2
+            self._start = frame.time
+        self._picture = cv2.cvtColor(_filling(image, self._size), cv2.COLOR_BGR2YUV_I420)
+        if self._container is None:
+            footage = Footage(self._size, Fraction(frame.rate).limit_denominator(1001), live)
+            self._begin(footage, hardware)
+            return
+        moment = frame.time - self._start
+        key = moment >= self._keyed + _KEY_SECONDS  # encoders count frames, and a slow detector gives them few
+        if key:
+            self._keyed = moment
+        step = max(round(moment / TICK) - self._tick, 1)
+        self._start += float(max(step - _LONGEST_FRAME, 0) * TICK)
+        self._show(min(step, _LONGEST_FRAME), key)
 
     def flush(self) -> None:
         """Only a later frame ends a fragment, so the last one is shown once more."""
-        self._picture.pts = self._tick = self._tick + round(_FRAGMENT_SECONDS / _TICK)
-        self._encode(self._picture)
+        self._show(round(_FRAGMENT_SECONDS / TICK), key=False)
 
     def finish(self) -> None:
         if self._container is not None:
-            self._encode(None)
+            with self._encoding(), self._container:
+                self._encoder.finish()
 
-    def _encode(self, picture: Any) -> None:
+    def _begin(self, footage: Footage, hardware: bool) -> None:
+        """Gives the first frame to the hardware, and if that refuses it, to x264."""
+        import av
+
+        if hardware and (offer := hardware_encoder(footage)) and offer[0] not in _unreliable:
+            name, make_encoder = offer
+            try:
+                self._open(make_encoder, footage)
+            except (av.FFmpegError, OSError, ValueError) as error:
+                log.debug("%s does not take this video, so x264 encodes it: %s", name, error)
+                if isinstance(error, TimeoutError):
+                    _unreliable.add(name)
+            else:
+                self.hardware = name
+                self._pass_on()
+                return
+        with self._encoding():
+            self._open(partial(FfmpegEncoder, X264), footage)
+
+    def _open(self, make_encoder: EncoderMaker, footage: Footage) -> None:
+        import av
+
+        muxed: list[bytes] = []
+        sink = SimpleNamespace(write=lambda data: muxed.append(bytes(data)))
+        container = av.open(sink, "w", format="mp4", options=_MUXER)
+        container.metadata.update(TAGS)
+        with ExitStack() as on_failure:  # PyAV 14 crashes if it is left to the garbage collector
+            on_failure.callback(container.close)
+            self._encoder: Encoder = make_encoder(container, footage)
+            self._encoder.encode(self._picture, 0, key=True)
+            on_failure.pop_all()
+        self._container = container
+        self._muxed = muxed
+
+    def _show(self, ticks_later: int, key: bool) -> None:
+        self._tick += ticks_later
+        with self._encoding():
+            self._encoder.encode(self._picture, self._tick, key)
+
+    @contextmanager
+    def _encoding(self) -> Iterator[None]:
         import av
 
         try:
-            self._container.mux(self._stream.encode(picture))
-            if picture is None:
-                self._container.close()
-        except av.FFmpegError as error:
+            yield
+        except (av.FFmpegError, OSError) as error:
+            cause = error.strerror or error
+            if self.hardware:
+                _unreliable.add(self.hardware)
+                raise DetrtError(f"{self.hardware} failed ({cause}). --no-hardware encodes on the CPU.") from error
             size = f"{self._size[0]}x{self._size[1]}"
-            raise DetrtError(f"Cannot encode {size} video ({error.strerror}). Shrink it with --resolution.") from error
+            raise DetrtError(f"Cannot encode {size} video ({cause}). Shrink it with --resolution.") from error
+        self._pass_on()
+
+    def _pass_on(self) -> None:
         data = b"".join(self._muxed)
         self._muxed.clear()
         self.append(data)
+
+
+def working_hardware() -> str:
+    """The name of the hardware encoder, if there is one and it takes a frame."""
+    video = Mp4(lambda data: None)
+    black = np.zeros((480, 640, 3), np.uint8)
+    video.add(black, Frame(black, "", 0, 0.0), live=True, hardware=True)
+    video.finish()
+    return video.hardware
 
 
 def defragment(path: Path) -> None:
@@ -114,10 +170,12 @@ def defragment(path: Path) -> None:
         av.open(f"file:{draft}", "w", format="mp4", options={"movflags": "+faststart"}) as whole,
     ):
         whole.metadata.update(TAGS)
-        stream = whole.add_stream_from_template(
-            fragments.streams.video[0], opaque=True
-        )  # or an encoder writes the header
+        recorded = fragments.streams.video[0]
+        stream = whole.add_stream_from_template(recorded, opaque=True)  # or an encoder writes the header
+        second = round(1 / recorded.time_base)
         for packet in fragments.demux():
             if packet.size:
+                # PyAV 14 reads no durations from fragments, and a last frame that has none is never shown.
+                packet.duration = packet.duration or min(max(recorded.duration - packet.pts, 1), second)
                 packet.stream = stream
                 whole.mux(packet)

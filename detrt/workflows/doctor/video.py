@@ -19,6 +19,7 @@ _JETPACKS_OWN = (
 )
 _ELEMENTS = {  # those of detrt's own pipelines, by package
     "nvidia-l4t-gstreamer": ("nvarguscamerasrc", "nvv4l2decoder", "nvvidconv"),
+    "gstreamer1.0-plugins-base": ("videoscale",),
     "gstreamer1.0-plugins-good": ("rtspsrc",),
     "gstreamer1.0-plugins-bad": ("h264parse", "h265parse"),
 }
@@ -106,4 +107,13 @@ def encoder() -> Iterator[Finding]:
         cure = f"Run: {_PIP} install --force-reinstall --only-binary av av"
         yield Finding("Encoder", f"H.264 does not work ({error}), so .mp4 cannot be written", "problem", cure)
     else:
-        yield Finding("Encoder", f"H.264 by libx264 on the CPU, through PyAV {av.__version__}")
+        how = f"{name}, or else libx264" if (name := _hardware_encoder()) else "libx264 on the CPU"
+        yield Finding("Encoder", f"H.264 by {how}, through PyAV {av.__version__}")
+
+
+def _hardware_encoder() -> str:
+    try:
+        from detrt.runtime.outputs.mp4 import working_hardware
+    except Exception:  # OpenCV or numpy does not load, which has a finding of its own
+        return ""
+    return working_hardware()
