@@ -8,6 +8,7 @@ from pathlib import Path
 from detrt.detections import Detections, Image
 from detrt.progress import Pace
 from detrt.runtime.backend import Backend
+from detrt.runtime.overlap import overlapped
 from detrt.runtime.pipeline import in_background
 from detrt.runtime.sources import read_image
 
@@ -27,5 +28,4 @@ def batches_of(paths: Sequence[Path], size: int) -> Generator[list[Image], None,
 
 
 def detect_all(backend: Backend, paths: Sequence[Path]) -> list[Detections]:
-    started = [backend.submit(batch) for batch in batches_of(paths, backend.manifest.batch)]
-    return [found for pending in started for found in pending()]
+    return list(overlapped(backend.submit, batches_of(paths, backend.manifest.batch)))

@@ -1,9 +1,9 @@
 """COCO's average precision, on a 0-100 scale, and how sure a difference between two models is."""
 
-import contextlib
-import io
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,79 +12,165 @@ from numpy.typing import NDArray
 from detrt.detections import Detections
 from detrt.evaluation.coco import Dataset
 
+Floats = NDArray[np.float64]
+
 FIGURES = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large")
 RESAMPLES = 1000
 _RESAMPLES_AT_ONCE = 50
+_IMAGES_AT_ONCE = 250
+_WEIGHTS_AT_ONCE = 1 << 22
+_RECALLS = np.linspace(0, 1, 101)
+
+
+@dataclass(frozen=True)
+class _Part:
+    """Some images with their boxes and detections, as hotcoco takes them."""
+
+    images: list[dict[str, int]]
+    truth: list[dict[str, Any]]
+    results: Floats  # [N, 7]: image, left, top, width, height, score, category
 
 
 class Scored:
     """`found` has one entry per image of `dataset`; `categories` are those of `Dataset.category_ids`."""
 
     def __init__(self, dataset: Dataset, categories: Mapping[int, int], found: Sequence[Detections]) -> None:
-        from pycocotools.cocoeval import COCOeval
+        import hotcoco
 
-        categories = {index: id_ for index, id_ in categories.items() if id_ not in dataset.stuff} or categories
-        numbers = {image: number for number, image in enumerate(dataset.images)}  # ids may be text
-        truth = [
-            box | {"image_id": numbers[box["image_id"]]} for box in dataset.annotations if box["image_id"] in numbers
-        ]
-        results: list[dict[str, Any]] = []
-        for number, each in enumerate(found):
-            rows = zip(each.xyxy.tolist(), each.confidence.tolist(), each.class_id.tolist(), strict=True)
-            for (x1, y1, x2, y2), score, class_id in rows:
-                if class_id in categories:
-                    box = {"id": len(results) + 1, "image_id": number, "category_id": categories[class_id]}
-                    results.append(
-                        box | {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": (x2 - x1) * (y2 - y1), "score": score}
-                    )
-        with contextlib.redirect_stdout(io.StringIO()):  # pycocotools prints as it goes
-            sides = (_index(boxes, len(numbers), set(categories.values())) for boxes in (truth, results))
-            evaluation = COCOeval(*sides, iouType="bbox")
-            evaluation.evaluate()
-            evaluation.accumulate()
-            evaluation.summarize()
-        ids, precision = evaluation.params.catIds, evaluation.eval["precision"][..., 0, -1]  # [IoU, recall, category]
-        self.images = len(numbers)
+        self.images = len(dataset.images)
+        self._dataset = dataset
+        self._found = list(found)
+        self._categories = {index: id_ for index, id_ in categories.items() if id_ not in dataset.stuff} or categories
+        self._ids = sorted(set(self._categories.values()))
+        # hotcoco's ids have no sign, and an image's may be text: both go by their places.
+        self._listed = [{"id": place, "name": str(place)} for place in range(len(self._ids))]
+
+        stream = hotcoco.StreamingEval(self._listed)
+        for part in self._parts():
+            stream.update(part.images, part.truth, part.results)
+        evaluation = stream.finalize()
+        evaluation.accumulate()
+        evaluation.summary_lines()  # fills `stats`, and prints nothing
+        assert evaluation.eval
+        precision = evaluation.eval["precision"][..., 0, -1]  # [IoU, recall, category]
         self.figures = dict(zip(FIGURES, map(_percent, evaluation.stats), strict=False))  # None: no such boxes
-        self.classes = {dataset.categories[id_]: _percent(precision[..., k].mean()) for k, id_ in enumerate(ids)}
-        self._recalls = evaluation.params.recThrs
-        stride = len(evaluation.params.areaRng) * self.images  # listed by category, then size, then image
-        matches = [list(filter(None, evaluation.evalImgs[k * stride :][: self.images])) for k in range(len(ids))]
-        self._curves = [_Curve(entries, self.images) for entries in matches if entries]
+        self.classes = {dataset.categories[id_]: _percent(precision[..., k].mean()) for k, id_ in enumerate(self._ids)}
 
-    def resampled(self, repeats: NDArray[np.float64], weighted: bool = False) -> NDArray[np.float64]:
+    def _parts(self) -> Iterator[_Part]:
+        """A few images at a time, so that the memory that scoring takes hardly grows with their number."""
+        places = {id_: place for place, id_ in enumerate(self._ids)}
+        boxes = defaultdict(list)
+        for box in self._dataset.annotations:
+            if box["category_id"] in places:
+                boxes[box["image_id"]].append(box)
+        class_places = {index: places[id_] for index, id_ in self._categories.items()}
+        image_ids = list(self._dataset.images)
+        for start in range(0, self.images, _IMAGES_AT_ONCE):
+            numbers = range(start, min(start + _IMAGES_AT_ONCE, self.images))
+            truth = []
+            for number in numbers:
+                truth += [_truth(box, number, places[box["category_id"]]) for box in boxes[image_ids[number]]]
+            results = np.vstack([_results(self._found[number], number, class_places) for number in numbers])
+            yield _Part([{"id": number} for number in numbers], truth, results)
+
+    @cached_property
+    def _curves(self) -> list["_Curve"]:
+        """Only a bootstrap needs to know how each detection fared."""
+        import hotcoco
+
+        pieces = defaultdict(list)
+        for part in self._parts():
+            truth = hotcoco.COCO({"images": part.images, "annotations": part.truth, "categories": self._listed})
+            evaluation = hotcoco.COCOeval(truth, truth.load_res(part.results), "bbox")
+            evaluation.params.area_rng_lbl = evaluation.params.area_rng_lbl[:1]  # objects of all sizes
+            evaluation.params.area_rng = evaluation.params.area_rng[:1]
+            evaluation.evaluate()
+            by_category = defaultdict(list)
+            for entry in filter(None, evaluation.eval_imgs):
+                by_category[entry["category_id"]].append(entry)
+            for category, entries in by_category.items():
+                pieces[category].append(_Matches.of(entries))
+        return [_Curve(pieces.pop(category)) for category in sorted(pieces)]
+
+    def resampled(self, repeats: Floats, weighted: bool = False) -> Floats:
         """The AP of each of the data sets [S, images] that hold each image so many times.
 
         If `weighted`, classes count by their objects. A class with one object then no longer swings the mean.
         """
-        each = np.array([curve.ap(repeats, self._recalls) for curve in self._curves]).reshape(-1, len(repeats))
-        objects = np.array([repeats @ curve.objects for curve in self._curves]).reshape(each.shape)
+        each = np.array([curve.ap(repeats) for curve in self._curves]).reshape(-1, len(repeats))
+        objects = np.array([curve.objects(repeats) for curve in self._curves]).reshape(each.shape)
         weights = objects if weighted else objects > 0
         return 100 * np.nansum(each * weights, 0) / np.maximum(weights.sum(0), 1)
 
 
+def _truth(box: dict[str, Any], image: int, category: int) -> dict[str, Any]:
+    return {key: box[key] for key in ("id", "bbox", "area", "iscrowd")} | {"image_id": image, "category_id": category}
+
+
+def _results(found: Detections, image: int, categories: Mapping[int, int]) -> Floats:
+    xyxy = found.xyxy.astype(float)
+    category = np.array([categories.get(index, -1) for index in found.class_id.tolist()])
+    columns = np.full(len(found), image), xyxy[:, :2], xyxy[:, 2:] - xyxy[:, :2], found.confidence, category
+    return np.column_stack(columns)[category >= 0]
+
+
+@dataclass(frozen=True)
+class _Matches:
+    """How D detections of one category fared at each of the T IoU thresholds."""
+
+    score: NDArray[np.float32]  # [D]
+    image: NDArray[np.int32]  # [D]
+    matched: NDArray[np.bool_]  # [T, D]
+    ignored: NDArray[np.bool_]  # [T, D]: on a crowd
+    object_images: NDArray[np.int32]  # the image of each object that there is to find
+
+    @classmethod
+    def of(cls, entries: list[dict[str, Any]]) -> "_Matches":
+        """From COCO's records of one category, one for each image."""
+        images = np.array([entry["image_id"] for entry in entries], np.int32)
+        return cls(
+            score=np.concatenate([entry["dtScores"] for entry in entries]).astype(np.float32),
+            image=images.repeat([len(entry["dtScores"]) for entry in entries]),
+            matched=np.hstack([np.array(entry["dtMatched"], bool) for entry in entries]),
+            ignored=np.hstack([np.array(entry["dtIgnore"], bool) for entry in entries]),
+            object_images=images.repeat([entry["gtIgnore"].count(False) for entry in entries]),
+        )
+
+
 class _Curve:
-    """One category's detections, best first, as pycocotools matched them at each IoU."""
+    """One category's detections, best first: their images, and at each IoU the ranks of the right and the ignored."""
 
-    def __init__(self, entries: list[dict[str, Any]], images: int) -> None:
-        order = np.argsort(-np.concatenate([entry["dtScores"] for entry in entries]), kind="stable")
-        self.image = np.concatenate([np.full(len(entry["dtScores"]), entry["image_id"]) for entry in entries])[order]
-        self.counted = np.hstack([entry["dtIgnore"] for entry in entries])[:, order] == 0
-        self.right = (np.hstack([entry["dtMatches"] for entry in entries])[:, order] > 0) & self.counted
-        self.objects = np.zeros(images)
-        for entry in entries:
-            self.objects[entry["image_id"]] = np.count_nonzero(entry["gtIgnore"] == 0)
+    def __init__(self, pieces: list[_Matches]) -> None:
+        order = np.argsort(-np.concatenate([piece.score for piece in pieces]), kind="stable")
+        matched = np.hstack([piece.matched for piece in pieces])[:, order]
+        ignored = np.hstack([piece.ignored for piece in pieces])[:, order]
+        self._image = np.concatenate([piece.image for piece in pieces])[order]
+        self._right = [np.flatnonzero(row) for row in matched & ~ignored]
+        self._ignored = [np.flatnonzero(row) for row in ignored]
+        self._object_images = np.concatenate([piece.object_images for piece in pieces])
 
-    def ap(self, repeats: NDArray[np.float64], recalls: NDArray[np.float64]) -> NDArray[np.float64]:
+    def objects(self, repeats: Floats) -> Floats:
+        return repeats @ np.bincount(self._object_images, minlength=repeats.shape[1])
+
+    def ap(self, repeats: Floats) -> Floats:
         """NaN for a data set with none of these objects."""
-        weights, objects, total = repeats[:, self.image], repeats @ self.objects, np.zeros(len(repeats))
-        for right, counted in zip(self.right, self.counted, strict=True):
+        step = max(_WEIGHTS_AT_ONCE // max(len(self._image), 1), 1)
+        return np.concatenate([self._ap(repeats[start : start + step]) for start in range(0, len(repeats), step)])
+
+    def _ap(self, repeats: Floats) -> Floats:
+        objects = self.objects(repeats)
+        weights = repeats.take(self._image, axis=1)
+        seen = weights.cumsum(1)
+        total = np.zeros(len(repeats))
+        for right, ignored in zip(self._right, self._ignored, strict=True):
             hits = weights[:, right].cumsum(1)
-            precision = hits / np.maximum((weights * counted).cumsum(1)[:, right], 1)
+            excused = np.hstack([np.zeros((len(repeats), 1)), weights[:, ignored].cumsum(1)])
+            counted = seen[:, right] - excused[:, np.searchsorted(ignored, right)]
+            precision = hits / np.maximum(counted, 1)
             best_from_here = np.maximum.accumulate(precision[:, ::-1], 1)[:, ::-1]
-            reached = np.searchsorted(recalls, hits / np.maximum(objects, 1)[:, None], "right")
+            reached = np.searchsorted(_RECALLS, hits / np.maximum(objects, 1)[:, None], "right")
             total += (best_from_here * np.diff(reached, axis=1, prepend=0)).sum(1)
-        return np.where(objects > 0, total / (len(recalls) * len(self.right)), np.nan)
+        return np.where(objects > 0, total / (len(_RECALLS) * len(self._right)), np.nan)
 
 
 @dataclass(frozen=True)
@@ -110,19 +196,6 @@ def difference(
     chances, rounds = np.full(count, 1 / count), resamples // _RESAMPLES_AT_ONCE
     gains = [gain(random.multinomial(count, chances, _RESAMPLES_AT_ONCE)) for _ in range(rounds)]
     return Difference(float(gain(np.ones((1, count)))[0]), *np.percentile(gains, [2.5, 97.5]).tolist())
-
-
-def _index(boxes: list[dict[str, Any]], images: int, categories: set[int]) -> Any:
-    from pycocotools.coco import COCO
-
-    index = COCO()
-    index.dataset = {
-        "images": [{"id": number} for number in range(images)],
-        "categories": [{"id": category} for category in categories],
-        "annotations": boxes,
-    }
-    index.createIndex()
-    return index
 
 
 def _percent(value: float) -> float | None:

@@ -20,6 +20,7 @@ from detrt.evaluation.quality import panoptic_quality, require_masks
 from detrt.evaluation.sampling import DEFAULT_FRAMES, sampled
 from detrt.files import require_file, require_output
 from detrt.matching import DRIFT_AT_ONE_AP, ENGINE, compare, drift
+from detrt.runtime.classes import learnt_classes, name_key
 from detrt.segments import crowding
 from detrt.workflows.backends import Model, require_named, require_runnable
 from detrt.workflows.checks import Paths, as_list
@@ -84,6 +85,7 @@ def evaluate(
             if not (shared := set.intersection(*(set(ids.values()) for ids in categories))):
                 raise DetrtError(f"{model} and {against} have no class of {dataset.path} in common.")
             categories = [{index: id_ for index, id_ in ids.items() if id_ in shared} for ids in categories]
+            result["left_out"] = dataset.left_out(categories[0])
             scores = [Scored(dataset, *side) for side in zip(categories, found, strict=True)]
             for entry, scored in zip([result, result.get("against", {})], scores, strict=False):
                 entry |= scored.figures | {"classes": scored.classes}
@@ -131,16 +133,18 @@ def _agreement(pairs: Sequence[tuple[Detections, Detections]]) -> dict[str, Any]
 
 def _in_shared_classes(*sides: list[Detections]) -> Sequence[list[Detections]]:
     """Numbers the classes alike, by name, and leaves out those that only one model knows."""
-    labels = [[name.casefold() for name in side[0].class_names] for side in sides]
+    labels = [list(map(name_key, side[0].class_names)) for side in sides]
     if labels[0] == labels[1]:
         return sides
-    shared = sorted(set(labels[0]) & set(labels[1]) - {"background", "n/a"})
+    ours, theirs = ({name_key(name): name for name in learnt_classes(side[0].class_names).values()} for side in sides)
+    shared = sorted(ours.keys() & theirs.keys())
+    shown = [ours[key] for key in shared]
     if not shared:
         raise DetrtError("The two models have no class name in common. Export both with the same --labels.")
     log.info("Comparing the %d class(es) that both models know.", len(shared))
 
     def renumbered(found: Detections, ids: np.ndarray) -> Detections:
-        return replace(found, class_id=ids[found.class_id], class_names=shared)[ids[found.class_id] >= 0]
+        return replace(found, class_id=ids[found.class_id], class_names=shown)[ids[found.class_id] >= 0]
 
     tables = [np.array([shared.index(name) if name in shared else -1 for name in names], np.int32) for names in labels]
     return [[renumbered(found, ids) for found in side] for side, ids in zip(sides, tables, strict=True)]

@@ -2,8 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
 
 from detrt.detections import Detections
+from detrt.evaluation import precision
 from detrt.evaluation.coco import Dataset
 from detrt.evaluation.precision import Scored, difference
 
@@ -28,6 +31,42 @@ def guesses(dataset, noise, seed=0):
     return found
 
 
+def pycocotools_stats(content, results):
+    truth = COCO()
+    truth.dataset = {"info": {}} | content
+    truth.createIndex()
+    evaluation = COCOeval(truth, truth.loadRes(results), "bbox")
+    evaluation.evaluate()
+    evaluation.accumulate()
+    evaluation.summarize()
+    return [None if value < 0 else 100 * value for value in evaluation.stats[:6]]
+
+
+def test_scoring_in_parts_gives_pycocotools_figures_with_crowds_ties_and_empty_frames(dataset, monkeypatch):
+    monkeypatch.setattr(precision, "_IMAGES_AT_ONCE", 7)
+    monkeypatch.setattr(precision, "_WEIGHTS_AT_ONCE", 1)
+    found = [replace(each, confidence=each.confidence.round(1)) for each in guesses(dataset, 2)]
+    found[7:14] = [each[:0] for each in found[7:14]]
+    found[20] = found[20][np.zeros(130, int)]  # only 100 of a class count
+    numbers = {image: number for number, image in enumerate(dataset.images)}
+    content = {
+        "images": [{"id": number} for number in numbers.values()],
+        "categories": [{"id": id_} for id_ in dataset.categories],
+        "annotations": [box | {"image_id": numbers[box["image_id"]]} for box in dataset.annotations],
+    }
+    results = [
+        {"image_id": number, "category_id": CATEGORIES[kind], "bbox": [x1, y1, x2 - x1, y2 - y1], "score": score}
+        for number, each in enumerate(found)
+        for (x1, y1, x2, y2), kind, score in zip(
+            each.xyxy.tolist(), each.class_id.tolist(), each.confidence.tolist(), strict=True
+        )
+    ]
+    expected = pycocotools_stats(content, results)
+    scored = Scored(dataset, CATEGORIES, found)
+    assert list(scored.figures.values()) == pytest.approx(expected)
+    assert scored.resampled(np.ones((2, len(found)))) == pytest.approx([expected[0]] * 2)
+
+
 def test_exact_boxes_score_100_and_none_score_0(dataset):
     exact = [found[: len(found) // 2] for found in guesses(dataset, 0)]
     scored = Scored(dataset, CATEGORIES, exact)
@@ -37,7 +76,7 @@ def test_exact_boxes_score_100_and_none_score_0(dataset):
     assert difference(nothing, scored).ap == pytest.approx(-100)
 
 
-def test_a_resample_scores_as_pycocotools_scores_the_repeated_images(dataset):
+def test_a_resample_scores_as_the_repeated_images_do(dataset):
     found, names = guesses(dataset, 2), list(dataset.images)
     drawn = np.sort(np.random.default_rng(1).integers(len(names), size=len(names)))
     boxes = [

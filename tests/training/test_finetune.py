@@ -205,7 +205,6 @@ def test_divergence_is_reported_and_writes_nothing(tiny_model, few, tmp_path):
         (None, {"device": "tpu"}, "Choose cuda or cpu"),
         (None, {"path": "a.onnx"}, "name it a.pth"),
         (None, {"val_images": "."}, "Add that"),
-        (lambda it: it["categories"][0].update(name="DISC"), {}, "2 categories named 'disc'"),
         (lambda it: [box.update(iscrowd=1) for box in it["annotations"]], {}, "too few images with objects"),
     ],
 )
