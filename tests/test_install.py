@@ -45,7 +45,7 @@ def test_an_extra_is_installed_from_where_detrt_came(tmp_path, monkeypatch, orig
     (tmp_path / "my wheels/detrt.whl").touch()
     if origin:
         (tmp_path / "detrt-0.dist-info/direct_url.json").write_text(json.dumps(origin).replace("HERE", str(tmp_path)))
-    monkeypatch.setattr(errors, "__file__", str(tmp_path / "detrt/errors.py"))
+    monkeypatch.setattr(errors, "__file__", str(tmp_path / "detrt/errors/__init__.py"))
     expected = [sys.executable, "-m", "pip", "install", expected.replace("HERE", str(tmp_path))]
     assert shlex.split(errors.install_command("export")) == expected
 

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import signal
 import sys
 from typing import Annotated
 
@@ -17,6 +16,7 @@ from detrt.cli.eval import evaluate
 from detrt.cli.export import export
 from detrt.cli.finetune import finetune
 from detrt.cli.inspect import inspect
+from detrt.cli.process import set_up_messages, stop_on_signals
 from detrt.cli.run import run
 from detrt.cli.tune import tune
 from detrt.errors import DetrtError
@@ -24,11 +24,6 @@ from detrt.errors import DetrtError
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for verb in (export, calibrate, tune, build, run, evaluate, bench, inspect, finetune, doctor):
     app.command("eval" if verb is evaluate else None)(verb)
-
-
-class _Formatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return ("warning: " if record.levelno == logging.WARNING else "") + record.getMessage()
 
 
 def _print_version(wanted: bool) -> None:
@@ -49,14 +44,12 @@ def _options(
 
 
 def main() -> None:
-    log, handler = logging.getLogger("detrt"), logging.StreamHandler()
-    handler.setFormatter(_Formatter())
-    log.handlers, log.propagate = [handler], False
+    set_up_messages()
+    stop_on_signals()
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # we report its failures ourselves
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # finish the outputs, as on Ctrl-C
     try:
         app(prog_name="detrt")
     except (DetrtError, OSError, ImportError) as error:
-        if log.isEnabledFor(logging.DEBUG):
+        if logging.getLogger("detrt").isEnabledFor(logging.DEBUG):
             raise
         sys.exit(f"error: {error}" + ". For the cure, run: detrt doctor" * isinstance(error, ImportError))

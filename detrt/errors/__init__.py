@@ -9,10 +9,14 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from detrt import __version__
+from detrt.errors.masking import masked
 
 
 class DetrtError(Exception):
     """Says what is wrong, where, and how to mend it. The CLI prints it without a traceback."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(masked(part) if isinstance(part, str) else part for part in args))
 
 
 class GpuUnavailableError(DetrtError):
@@ -27,7 +31,7 @@ def _requirement(extra: str) -> list[str]:
     """From wherever this detrt came, which pip records (PEP 610). On PyPI, the bare name is not ours."""
     from importlib.metadata import distributions
 
-    home = Path(__file__).parent.parent
+    home = Path(__file__).parents[2]
     if (home / "pyproject.toml").is_file():
         return ["-e", f"{home}[{extra}]"]
     record = next((found.read_text("direct_url.json") for found in distributions(name="detrt", path=[str(home)])), None)
