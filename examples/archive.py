@@ -9,7 +9,10 @@ the model, the videos and the output folder at the same paths.
 
 import argparse
 import os
+import site
+import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +38,25 @@ class Worker:
                 yield {"source": frame.source, "frame": frame.index, "time": round(frame.time, 6), **record}
 
 
+@contextmanager
+def ray_home() -> Iterator[None]:
+    """Gives a Ray that starts here a home folder of its own, with a file that says that it is not in a cloud.
+
+    With no such file, Ray asks the cloud providers' metadata addresses where it is, even with its statistics off.
+    """
+    os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))  # the workers keep your models and engines
+    os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())  # and your packages
+    real_home = str(Path.home())
+    with tempfile.TemporaryDirectory() as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+        os.environ["HOME"] = home
+        try:
+            yield
+        finally:
+            ray.shutdown()
+            os.environ["HOME"] = real_home
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model")
@@ -51,7 +73,13 @@ def main() -> None:
     if not videos or args.output.exists():
         parser.error(f"{args.output} exists already" if videos else f"{args.videos} holds no videos")
 
-    ray.init(os.environ.get("RAY_ADDRESS", "local"), include_dashboard=False)
+    address = os.environ.get("RAY_ADDRESS") or "local"
+    with ray_home() if address == "local" else nullcontext():
+        ray.init(address, include_dashboard=False)
+        detect_in(videos, args)
+
+
+def detect_in(videos: list[dict[str, str]], args: argparse.Namespace) -> None:
     gpus = int(ray.cluster_resources().get("GPU", 0))
     workers = args.workers or gpus or 2
     ray.data.from_items(videos, override_num_blocks=len(videos)).flat_map(
