@@ -38,6 +38,18 @@ def rescale(xyxy: NDArray[np.float32], source: Size, target: Size) -> NDArray[np
     return np.minimum(np.maximum(xyxy * gain, low), high)
 
 
+class LabelList(list[str]):
+    """A list of names. Compared with one name it gives a mask, as an array would: `found[found.labels == "cup"]`."""
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, str):
+            return np.array([label == other for label in self], bool)
+        return super().__eq__(other)
+
+    def __ne__(self, other: object) -> Any:
+        return ~(self == other) if isinstance(other, str) else super().__ne__(other)
+
+
 @dataclass(frozen=True, eq=False)
 class Detections:
     """Best first. The attribute names are those of the supervision library."""
@@ -54,13 +66,18 @@ class Detections:
 
     def __getitem__(self, index: Any) -> "Detections":
         """A subset, by slice, boolean mask, indices or one index."""
+        if isinstance(index, bool | str):
+            raise DetrtError(
+                f"Detections cannot be selected by {index!r}. Give a mask, such as found.labels == 'cup' or "
+                "np.isin(found.labels, ['cup', 'bowl'])."
+            )
         rows = np.arange(len(self.confidence))[index].ravel()
         own = self.xyxy.take(rows, 0), self.confidence[rows], self.class_id[rows]
         return Detections(*own, self.class_names, self.segments and self.segments.take(rows), self.exact)
 
     @property
-    def labels(self) -> list[str]:
-        return [self.class_names[index] for index in self.class_id.tolist()]
+    def labels(self) -> LabelList:
+        return LabelList([self.class_names[index] for index in self.class_id.tolist()])
 
     def rescaled(self, source: Size, target: Size) -> "Detections":
         segments = self.segments and replace(self.segments, frame=target)

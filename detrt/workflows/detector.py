@@ -1,9 +1,8 @@
 """`Detector`: frames in, detections out, on whichever back end the machine has."""
 
-import difflib
 import logging
 import threading
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
@@ -13,9 +12,11 @@ import numpy as np
 from detrt.canvas import Size
 from detrt.detections import Detections, Image, require_size, size_of
 from detrt.errors import DetrtError
-from detrt.manifest import Manifest, is_unnamed
+from detrt.manifest import Manifest
 from detrt.runtime.capture.settings import Settings
+from detrt.runtime.classes import class_mask
 from detrt.runtime.feeds import Feeds
+from detrt.runtime.overlap import overlapped
 from detrt.runtime.results import Result, results_of
 from detrt.runtime.sources import Frame, Source, find_sources
 from detrt.segments import crowding
@@ -73,7 +74,7 @@ class Detector:
             if self._model is None:
                 with ExitStack() as stack:
                     loaded = stack.enter_context(closing(Model(model, **self._choices)))
-                    self._wanted = None if self._classes is None else _class_mask(self._classes, loaded.manifest.labels)
+                    self._wanted = None if self._classes is None else class_mask(self._classes, loaded.manifest.labels)
                     stack.pop_all()
                 if self.conf < (floor := loaded.manifest.score_threshold):
                     log.warning(
@@ -104,10 +105,12 @@ class Detector:
         return lambda: self._filter(pending()[0])
 
     def batch(self, frames: Iterable[Image]) -> list[Detections]:
-        """Any number of frames of any sizes, run as many at a time as the model was exported for."""
-        step, frames = self.manifest.batch, list(frames)
-        started = [self._submit(frames[i : i + step]) for i in range(0, len(frames), step)]
-        return [self._filter(found) for pending in started for found in pending()]
+        """Any number of frames of any sizes, run as many at a time as the model was exported for.
+
+        A generator is read as its frames are needed, and may reuse one buffer.
+        """
+        batches = _in_batches(frames, self.manifest.batch)
+        return [self._filter(found) for found in overlapped(self._submit, batches)]
 
     def stream(
         self, source: str | Path | int | Iterable[str | Path | int], *, wait: bool = False, **settings: Any
@@ -187,19 +190,15 @@ def _require_frame(frame: object) -> None:
     require_size(size_of(frame), "A frame")
 
 
-def _class_mask(classes: Iterable[str | int], labels: Sequence[str]) -> np.ndarray:
-    names = np.array([label.casefold() for label in labels])
-    mask = np.zeros(len(labels), bool)
-    for item in classes:
-        text = str(item).strip().casefold()
-        if isinstance(item, str) and text in names:
-            mask |= names == text
-        elif text.isdecimal() and int(text) < len(labels):
-            mask[int(text)] = True
-        else:
-            close = difflib.get_close_matches(text, names.tolist(), 1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"It has: {', '.join(dict.fromkeys(labels))}."
-            if is_unnamed(labels[-1]):
-                hint += " To name its classes, export it with --labels FILE."
-            raise DetrtError(f"The model has no class {item!r}. {hint}")
-    return mask
+def _in_batches(frames: Iterable[Image], size: int) -> Iterator[list[Image]]:
+    may_reuse_buffer = not isinstance(frames, list | tuple)
+    batch: list[Image] = []
+    for frame in frames:
+        _require_frame(frame)
+        waits_for_others = len(batch) + 1 < size
+        batch.append(frame.copy() if may_reuse_buffer and waits_for_others else frame)
+        if not waits_for_others:
+            yield batch
+            batch = []
+    if batch:
+        yield batch

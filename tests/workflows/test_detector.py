@@ -10,6 +10,7 @@ import pytest
 from detrt import Detector, DetrtError
 from detrt.matching import pairwise_iou
 from tests import shapes
+from tests.doubles.timed_backend import TimedBackend
 
 
 @pytest.fixture
@@ -114,3 +115,19 @@ def test_a_pickle_is_a_reference_that_loads_on_first_use(squares, tmp_path, monk
     assert lazy.labels == copy.labels == detect.labels
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         assert pool.submit(copy, frame).result().to_records() == expected
+
+
+@pytest.mark.parametrize("size", [1, 4])
+def test_a_generator_is_read_as_it_is_needed_and_may_reuse_its_buffer(monkeypatch, size):
+    def frames():
+        buffer = np.zeros((9, 9, 3), np.uint8)
+        for number in range(10):
+            assert number - len(seen) < size
+            buffer[:] = number
+            yield buffer
+
+    seen = []
+    backend = TimedBackend(batch=size, watch=lambda batch: seen.extend(int(frame[0, 0, 0]) for frame in batch))
+    monkeypatch.setattr("detrt.workflows.backends.open_backend", lambda *_: backend)
+    assert len(Detector("none.onnx", backend="cpu").batch(frames())) == 10
+    assert seen == list(range(10))
