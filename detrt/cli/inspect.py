@@ -59,7 +59,10 @@ def _describe(result: dict[str, Any]) -> None:
         if part in result:
             print(f"{part.title()} of {result['model']}")
             for name, value in result[part].items():
-                print(f"  {name:16} {_brief(value)}")
+                if name != "labels":  # they include the slots that are no classes
+                    print(f"  {name:16} {_brief(value)}")
+    classes = ", ".join(f"{name} ({index})" for index, name in result["classes"].items())
+    print(f"Classes, with their ids: {classes}")
     if not (stages := result.get("stages")):
         return
     total: Any = {"stage": "all", **{key: sum(stage[key] for stage in stages) for key in ("multiply_adds", "int8")}}

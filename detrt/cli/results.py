@@ -7,6 +7,16 @@ from pathlib import Path
 from detrt.errors import DetrtError
 from detrt.files import atomic, require_output
 
+_LARGEST_REPORT = 1 << 26  # bytes
+_REPORT_KEYS = (  # of eval, inspect, bench and tune
+    {"model", "images", "classes"},
+    {"model", "images", "agreement"},
+    {"model", "manifest", "stages"},
+    {"model", "manifest", "engine"},
+    {"machine", "frame_size", "results"},
+    {"summary", "report"},
+)
+
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
     """The first column is set to the left, and the others to the right."""
@@ -16,10 +26,27 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 
 
 def require_json(path: Path | None, inputs: Iterable[str | Path | None], outputs: Iterable[Path | None] = ()) -> None:
-    if path and path.resolve() in [output.resolve() for output in outputs if output]:
+    """--json may replace an earlier --json of any verb, and nothing else."""
+    if not path:
+        return
+    if path.resolve() in [output.resolve() for output in outputs if output]:
         raise DetrtError(f"--json {path} is also the name of another output. Choose a name of its own.")
-    if path:  # an engine's sidecar is an input too
-        require_output(path, [Path(f"{name}{more}") for name in inputs if name for more in ("", ".json")])
+    # An engine's sidecar is an input too.
+    require_output(path, [Path(f"{name}{more}") for name in inputs if name for more in ("", ".json")])
+    if path.exists() and path.stat().st_size and not _is_report(path):
+        raise DetrtError(f"{path} exists, and holds no figures of detrt's. Give --json another name, or delete it.")
+
+
+def _is_report(path: Path) -> bool:
+    if path.stat().st_size > _LARGEST_REPORT:
+        return False
+    try:
+        content = json.loads(path.read_bytes())
+    except (ValueError, RecursionError):
+        return False
+    if isinstance(content, list):  # the doctor's findings
+        return all(isinstance(finding, dict) and finding.keys() >= {"topic", "state"} for finding in content)
+    return isinstance(content, dict) and any(content.keys() >= keys for keys in _REPORT_KEYS)
 
 
 def write_json(path: Path | None, result: object) -> None:

@@ -1,10 +1,11 @@
 """detrt run"""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from detrt.cli.options import BackendName, option
+from detrt.cli.options import BackendName, given, option
 
 _SOURCES = (
     "Images, videos, folders, globs, a camera's index or device, csi://0, an rtsp:// or http:// stream, "
@@ -20,7 +21,13 @@ def run(
     model: Annotated[str, typer.Argument(help="An .onnx or .engine file, or a name such as detr-resnet-50.")],
     source: Annotated[list[str], typer.Argument(help=_SOURCES)],
     output: Annotated[list[str] | None, option("FILE", _OUTPUTS, "--output", "-o")] = None,
-    conf: Annotated[float, option("X", "The lowest confidence to keep.")] = 0.5,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Also replace files that detrt did not write.")
+    ] = False,
+    ids: Annotated[Path | None, option("FILE", "A COCO file, whose image and category ids -o out.json takes.")] = None,
+    conf: Annotated[
+        float | None, option("X", "The lowest confidence to keep. Default: 0.5, or 0.05 with --ids.")
+    ] = None,
     classes: Annotated[str | None, option("A,B", "Keep only these, by name or id.")] = None,
     show: Annotated[bool, typer.Option("--show", help="Open a window; q closes it.")] = False,
     web: Annotated[bool, typer.Option("--web", help="Serve a page, /healthz and /metrics on 127.0.0.1:8080.")] = False,
@@ -54,8 +61,10 @@ def run(
         segment=segment,
         web=web_address or ("127.0.0.1:8080" if web else None),
         wait=wait,
-        conf=conf,
+        ids=ids,
+        overwrite=overwrite,
         classes=None if classes is None else classes.strip(", ").split(","),
         backend=backend,
         precision=precision,
+        **given(conf=conf),
     )

@@ -29,7 +29,7 @@ def mend_boxes(boxes: Sequence[dict[str, Any]], sizes: Mapping[str, Size], path:
 
     def refuse(wrong: NDArray[np.bool_], cause: str, cure: str = "Convert them.") -> None:
         if wrong.any():
-            first = boxes[wrong.argmax()]
+            first = boxes[int(wrong.argmax())]
             raise DetrtError(
                 f"In {path}, {wrong.sum()} of the {len(boxes)} boxes {cause}. The first is annotation number "
                 f"{first['id']}, in image {first['image_id']}: {first['bbox']}. {_FORMAT} {cure}"
@@ -64,7 +64,7 @@ def mend_boxes(boxes: Sequence[dict[str, Any]], sizes: Mapping[str, Size], path:
     if unseen.any():
         log.warning("%d boxes in %s are empty or outside their images, so no model finds them.", unseen.sum(), path)
 
-    for index in np.flatnonzero(backwards):
+    for index in np.flatnonzero(backwards).tolist():
         boxes[index]["bbox"] = [*low[index].tolist(), *abs(sides[index]).tolist()]
     if backwards.any():
         log.warning("%d boxes in %s have a negative width or height, and are turned round.", backwards.sum(), path)
@@ -73,13 +73,13 @@ def mend_boxes(boxes: Sequence[dict[str, Any]], sizes: Mapping[str, Size], path:
 def _inside(low: Floats, high: Floats, frames: Floats) -> NDArray[np.bool_]:
     """Whether each pair of corners is in order, and in its image."""
     slack = _SLACK * frames + 1
-    return ((-slack <= low) & (low <= high) & (high <= frames + slack)).all(1)
+    return np.all((-slack <= low) & (low <= high) & (high <= frames + slack), axis=1)
 
 
 def _normalised(xywh: Floats) -> NDArray[np.bool_]:
     """As pixels, these would be specks within the image's first pixel or two."""
     sides = xywh[:, 2:]
-    return (abs(xywh) <= 1 + _SLACK).all(1) & (sides > 0).all(1) & (sides < 1).any(1)
+    return np.all(abs(xywh) <= 1 + _SLACK, axis=1) & np.all(sides > 0, axis=1) & np.any(sides < 1, axis=1)
 
 
 def _in_percent(high: Floats, frames: Floats) -> bool:

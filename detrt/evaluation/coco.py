@@ -55,7 +55,8 @@ class Dataset:
         """The category of each class that has one: by name, or by id for a class that has no name."""
         by_name = {name_key(name): category for category, name in self.categories.items()}
         # Where class 0 is the background but category 0 is a thing, the two numberings cannot be the same.
-        same_ids = not (labels[0] == "background" and any(box["category_id"] == 0 for box in self.annotations))
+        used = {box["category_id"] for box in self.annotations} or self.categories
+        same_ids = not (labels[0] == "background" and 0 in used)
         found = {}
         for index, label in learnt_classes(labels).items():
             by_id = self.merged.get(index, index) if same_ids and is_unnamed(label) else None

@@ -1,7 +1,7 @@
 """Takes a list of image files through a model, with progress."""
 
 import logging
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -27,5 +27,9 @@ def batches_of(paths: Sequence[Path], size: int) -> Generator[list[Image], None,
             yield batch
 
 
+def detect_in_turn(backend: Backend, paths: Sequence[Path]) -> Iterator[Detections]:
+    return overlapped(backend.submit, batches_of(paths, backend.manifest.batch))
+
+
 def detect_all(backend: Backend, paths: Sequence[Path]) -> list[Detections]:
-    return list(overlapped(backend.submit, batches_of(paths, backend.manifest.batch)))
+    return list(detect_in_turn(backend, paths))

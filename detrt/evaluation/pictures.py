@@ -7,9 +7,10 @@ import cv2
 import numpy as np
 
 from detrt.detections import Detections, Image
-from detrt.files import atomic
+from detrt.files import atomic, require_output
 from detrt.matching import Tolerance, compare, drift
 from detrt.runtime import overlay
+from detrt.runtime.outputs.ownership import marked, require_replaceable
 from detrt.runtime.sources import read_image
 
 PICTURES = 6
@@ -24,6 +25,20 @@ def _panel(image: Image, found: Detections, title: str) -> Image:
     return overlay.caption(panel, title)
 
 
+def _files_in(folder: Path) -> list[Path]:
+    return [folder / f"worst-{rank}.jpg" for rank in range(1, PICTURES + 1)]
+
+
+def require_folder(folder: Path, inputs: Sequence[Path]) -> None:
+    """Refuses a folder in which `draw_worst` could not write, or would replace what it should not."""
+    if not folder.exists():
+        require_output(folder)
+        return
+    for file in _files_in(folder):
+        require_output(file, inputs)
+        require_replaceable(file, "Give --worst another folder, or delete it.")
+
+
 def draw_worst(
     folder: Path,
     paths: Sequence[Path],
@@ -34,7 +49,7 @@ def draw_worst(
     """Writes worst-1.jpg and so on, with the two side by side. Returns them by the index of their frame."""
     faults = [(compare([pair], tolerance).wrong, drift([pair])) for pair in pairs]
     worst = sorted((i for i, (wrong, _) in enumerate(faults) if wrong), key=faults.__getitem__, reverse=True)
-    files = [folder / f"worst-{rank}.jpg" for rank in range(1, PICTURES + 1)]
+    files = _files_in(folder)
     for stale in files[len(worst) :]:
         stale.unlink(missing_ok=True)
     for index, file in zip(worst, files, strict=False):
@@ -43,5 +58,5 @@ def draw_worst(
         panels = [_panel(image, found[found.confidence > tolerance.min_score], title) for found, title in sides]
         folder.mkdir(exist_ok=True)
         with atomic(file) as draft:
-            draft.write_bytes(cv2.imencode(".jpg", np.hstack(panels))[1])
+            draft.write_bytes(marked(cv2.imencode(".jpg", np.hstack(panels))[1].tobytes()))
     return dict(zip(worst, files, strict=False))

@@ -1,7 +1,7 @@
 """Panoptic quality (Kirillov et al., 2019), on a 0-100 scale, by the rules of COCO's panopticapi."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +57,7 @@ def _count(
         tally[truth[row - 1]["category_id"]] += (0, 0, 1)
 
 
-def panoptic_quality(dataset: Dataset, categories: Mapping[int, int], found: Sequence[Detections]) -> dict[str, Any]:
+def panoptic_quality(dataset: Dataset, categories: Mapping[int, int], found: Iterable[Detections]) -> dict[str, Any]:
     """Over the categories that `categories` gives the model's classes. A figure is None if none of them occurs."""
     by_image = defaultdict(list)
     for segment in dataset.annotations:

@@ -1,9 +1,9 @@
 """Scores a model against labels, against another model, or both."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +13,12 @@ from detrt.canvas import Size
 from detrt.detections import Detections
 from detrt.errors import DetrtError
 from detrt.evaluation.coco import Dataset
-from detrt.evaluation.passes import detect_all
-from detrt.evaluation.pictures import draw_worst
+from detrt.evaluation.passes import detect_all, detect_in_turn
+from detrt.evaluation.pictures import draw_worst, require_folder
 from detrt.evaluation.precision import Scored, difference
 from detrt.evaluation.quality import panoptic_quality, require_masks
 from detrt.evaluation.sampling import DEFAULT_FRAMES, sampled
-from detrt.files import require_file, require_output
+from detrt.files import require_file
 from detrt.matching import DRIFT_AT_ONE_AP, ENGINE, compare, drift
 from detrt.runtime.classes import learnt_classes, name_key
 from detrt.segments import crowding
@@ -61,7 +61,7 @@ def evaluate(
     if is_labelled(names) and (len(names) > 1 or frames or duration):
         raise DetrtError("A COCO file is scored whole and alone. Leave out other --data, --frames and --duration.")
     if worst:
-        require_output(Path(worst, "worst-1.jpg") if Path(worst).exists() else Path(worst))
+        require_folder(Path(worst), [])  # before a camera is watched
 
     with ExitStack() as stack:
         if dataset := Dataset.load(names[0], images) if is_labelled(names) else None:
@@ -72,26 +72,29 @@ def evaluate(
             paths, titles = (
                 [getattr(each, part) for source in sources for each in source] for part in ("path", "name")
             )
-        found, categories = [], []
+        if worst:
+            require_folder(Path(worst), paths)
+        passes = []
         for name in models:
             with closing(Model(name, backend, canvas=size)) as opened:
-                categories.append(dataset.category_ids(opened.manifest.labels) if dataset else {})
-                found.append(_detect(opened, paths, dataset))
+                passes.append(_pass_of(opened, paths, dataset, keep_masks=bool(against)))
+        found = [each.found for each in passes]
 
         result: dict[str, Any] = {"model": str(model), "images": len(paths)}
+        entries = [result]
         if against:
             result["against"] = {"model": str(against)}
+            entries.append(result["against"])
         if dataset:
-            if not (shared := set.intersection(*(set(ids.values()) for ids in categories))):
+            if not (shared := set.intersection(*(set(each.categories.values()) for each in passes))):
                 raise DetrtError(f"{model} and {against} have no class of {dataset.path} in common.")
-            categories = [{index: id_ for index, id_ in ids.items() if id_ in shared} for ids in categories]
-            result["left_out"] = dataset.left_out(categories[0])
-            scores = [Scored(dataset, *side) for side in zip(categories, found, strict=True)]
-            for entry, scored in zip([result, result.get("against", {})], scores, strict=False):
-                entry |= scored.figures | {"classes": scored.classes}
-            for entry, side in zip([result, result.get("against", {})], found, strict=False):
-                if dataset.masks and side[0].segments:
-                    entry |= panoptic_quality(dataset, dataset.categories_of(side[0].class_names), side)
+            scores = []
+            for entry, each in zip(entries, passes, strict=True):
+                categories = {index: id_ for index, id_ in each.categories.items() if id_ in shared}
+                scored = Scored(dataset, categories, each.found)
+                entry |= scored.figures | {"classes": scored.classes} | each.quality
+                scores.append(scored)
+            result["left_out"] = dataset.left_out(categories)
             if against:
                 change = difference(*scores)
                 result["difference"] = asdict(change) | {"text": str(change)}
@@ -106,19 +109,44 @@ def evaluate(
     return result
 
 
-def _detect(model: Model, paths: Sequence[Path], dataset: Dataset | None) -> list[Detections]:
+@dataclass(frozen=True)
+class _ModelPass:
+    found: list[Detections]
+    categories: dict[int, int]  # as `Dataset.category_ids` gives them
+    quality: dict[str, Any]  # the panoptic figures, if the model and the data have masks
+
+
+def _pass_of(model: Model, paths: Sequence[Path], dataset: Dataset | None, keep_masks: bool) -> _ModelPass:
+    """Masks are large, so each is scored as it comes, and kept only for a comparison with another model."""
+    labels = model.manifest.labels
+    categories = dataset.category_ids(labels) if dataset else {}
     if not (panoptic := model.manifest.panoptic):
-        return detect_all(model, paths)
-    if dataset:
+        return _ModelPass(detect_all(model, paths), categories, {})
+
+    found: list[Detections] = []
+    crowded: list[int] = []
+
+    def noted() -> Iterator[Detections]:
+        for each in detect_in_turn(model, paths):
+            found.append(each if keep_masks else replace(each, segments=None))
+            if each.segments and each.segments.left_out:
+                crowded.append(each.segments.left_out)
+            yield each
+
+    quality = {}
+    if dataset and dataset.masks:
         require_masks(dataset)
-        if not dataset.masks:
+        quality = panoptic_quality(dataset, dataset.categories_of(labels), noted())
+    else:
+        if dataset:
             log.info("%s has boxes only. For PQ, give a COCO panoptic file.", dataset.path)
-    found = detect_all(model, paths)
-    if crowded := [each.segments.left_out for each in found if each.segments and each.segments.left_out]:
+        for _ in noted():
+            pass
+    if crowded:
         log.warning(
             "In %d of the %d frames, masks ran out. %s", len(crowded), len(found), crowding(panoptic, max(crowded))
         )
-    return found
+    return _ModelPass(found, categories, quality)
 
 
 def _agreement(pairs: Sequence[tuple[Detections, Detections]]) -> dict[str, Any]:

@@ -24,6 +24,8 @@ from detrt.inspection.attention import follow_detr
 from detrt.inspection.proposals import follow_faster_rcnn
 from detrt.inspection.stages import stages_of
 from detrt.inspection.views import Question
+from detrt.runtime.classes import learnt_classes
+from detrt.runtime.outputs.ownership import marked, require_replaceable
 from detrt.runtime.sources import read_image
 from detrt.workflows.backends import file_for, is_engine, require_named
 from detrt.workflows.checks import warn_of_poor_fit
@@ -59,6 +61,9 @@ def inspect(
         facts = "precision", "library", "version", "capability", "plugins", "checked"
         result |= {"manifest": sidecar.manifest.to_dict(), "engine": {name: getattr(sidecar, name) for name in facts}}
     anatomy = _source_of(path, sidecar, needed=bool(image or data)) if sidecar else Anatomy(load_model(path)[0])
+    described = sidecar or anatomy
+    assert described
+    result["classes"] = {str(index): name for index, name in learnt_classes(described.manifest.labels).items()}
     if anatomy is None:
         return result
 
@@ -80,10 +85,12 @@ def inspect(
         with blaming(path):
             findings = (follow_detr if is_detr else follow_faster_rcnn)(anatomy, question)
         files = {name: Path(output, f"{Path(image).stem}-{name}.png") for name in findings.pictures}
+        for file in files.values():
+            require_replaceable(file, "Give -o another folder, or delete it.")
         Path(output).mkdir(exist_ok=True)
         for name, picture in findings.pictures.items():
             with atomic(files[name]) as draft:
-                draft.write_bytes(cv2.imencode(".png", picture)[1])
+                draft.write_bytes(marked(cv2.imencode(".png", picture)[1].tobytes()))
         result |= {"pictures": {name: str(file) for name, file in files.items()}, "box": findings.trail}
     return result
 

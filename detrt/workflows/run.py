@@ -16,15 +16,16 @@ from detrt.progress import Pace
 from detrt.runtime.capture.settings import Settings
 from detrt.runtime.feeds import Feeds
 from detrt.runtime.outputs.files import Stdout
-from detrt.runtime.outputs.formats import Text
+from detrt.runtime.outputs.formats import CocoIds, Text
 from detrt.runtime.outputs.lanes import Lane
-from detrt.runtime.outputs.names import Inputs
-from detrt.runtime.outputs.plan import plan_outputs
+from detrt.runtime.outputs.names import Protected
+from detrt.runtime.outputs.plan import plan_outputs, wants_coco_results
 from detrt.runtime.outputs.window import WindowClosedError, Windows, wants_window
 from detrt.runtime.pipeline import in_background
 from detrt.runtime.results import Result
 from detrt.runtime.sources import Source, find_sources
 from detrt.runtime.status import Status
+from detrt.workflows.coco_ids import IdsFromLabels, IdsFromNames
 from detrt.workflows.detector import Detector
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ _SECONDS_BETWEEN_REPORTS = 5
 _SECONDS_BETWEEN_LIVE_REPORTS = 60
 _SECONDS_TO_FINISH = 5  # for outputs, when the run is stopped
 _SECONDS_FOR_OTHER_CAMERAS = 10  # to show their frame size, once one source has
+_CONF_FOR_SCORING = 0.05  # AP counts the doubtful detections too
 _ANY_LANDSCAPE = 1333, 800
 
 
@@ -107,6 +109,14 @@ def _finish(lanes: Sequence[Lane], complete: bool, stopped: bool, early: bool) -
         lane.join(deadline if early and (lane.output.live or isinstance(lane.output, Stdout)) else None)
 
 
+def _coco_ids(sources: Sequence[Source], targets: Sequence[str], labels: Path | None) -> CocoIds | None:
+    if wants_coco_results(targets):
+        return IdsFromLabels(sources, labels) if labels else IdsFromNames(sources)
+    if labels:
+        raise DetrtError("--ids gives the ids for COCO results, and no output is one. Add -o results.json.")
+    return None
+
+
 def run(
     model: str,
     names: Sequence[str],
@@ -117,15 +127,22 @@ def run(
     segment: float | None = None,
     web: str | None = None,
     wait: bool = False,
+    ids: Path | None = None,
+    overwrite: bool = False,
     **options: Any,
 ) -> None:
     """`web` is [HOST:]PORT, and `options` are Detector's. Ctrl-C finishes the outputs and is then raised again."""
-    if "://" in model:  # not echoed: it may hold a password
+    if "://" in model:
         raise DetrtError("The first argument is a URL, but must be the model: detrt run MODEL SOURCE...")
     sources = find_sources(names, settings or Settings())
     feeds = Feeds(sources, wait=wait)
-    inputs = Inputs(map(Path, [model, f"{model}.json", *(source.address for source in sources if not source.live)]))
-    outputs = plan_outputs(list(map(str, targets)), sources, inputs, segment, feeds.failures)
+    files = [source.address for source in sources if not source.live]
+    inputs = [Path(name) for name in (model, f"{model}.json", ids, *files) if name]
+    output_names = list(map(str, targets))
+    coco_ids = _coco_ids(sources, output_names, ids)
+    if ids:
+        options.setdefault("conf", _CONF_FOR_SCORING)
+    outputs = plan_outputs(output_names, sources, Protected(inputs, overwrite), segment, feeds.failures, coco_ids)
     windows = Windows(sources, feeds.statuses) if wants_window(show, idle=not (outputs or web)) else None
     lanes = [Lane(output, feeds.live) for output in outputs or ([] if web or windows else [Stdout(sources, Text)])]
     feeds.files_may_go = lambda: all(lane.has_room() for lane in lanes if lane.takes_files)
@@ -140,6 +157,8 @@ def run(
             stack.enter_context(serving(board, web))
         like = None if classify(model)[0] == "ready" else _sizes_to_fit(sources, wait)
         detector = stack.enter_context(Detector(model, like=like, **options))
+        if coco_ids:
+            coco_ids.learn_classes(detector.labels)
         if board:
             board.model, board.conf = Path(model).name, detector.conf
         results = stack.enter_context(closing(detector.results(feeds)))

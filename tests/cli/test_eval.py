@@ -4,7 +4,7 @@ import shutil
 import cv2
 import pytest
 
-from detrt import export_onnx
+from detrt import DetrtError, export_onnx
 from detrt.workflows.evaluate import evaluate
 from tests import shapes
 
@@ -36,6 +36,12 @@ def test_without_labels_it_draws_where_the_models_differ(detrt, tiny_model, tiny
     assert not list((tmp_path / "worst-frames").iterdir())
 
 
+def test_a_picture_of_the_users_is_not_removed(tiny_onnx, scenes, tmp_path):
+    shutil.copy(scenes / "0.png", tmp_path / "worst-3.jpg")
+    with pytest.raises(DetrtError, match=r"worst-3\.jpg exists, and detrt did not write it"):
+        evaluate(tiny_onnx, scenes, against=tiny_onnx, worst=tmp_path)
+
+
 def test_two_models_that_find_nothing_do_not_agree(tiny_onnx, tmp_path):
     cv2.imwrite(str(tmp_path / "a.png"), shapes.scene(0, count=0)[0])
     assert evaluate(tiny_onnx, tmp_path, against=tiny_onnx)["agreement"]["share"] is None
@@ -48,6 +54,7 @@ def test_two_models_that_find_nothing_do_not_agree(tiny_onnx, tmp_path):
         ("--data data.json --size 320x320", "has its canvas already"),
         ("--data data.json --against absent.onnx", "absent.onnx does not exist"),
         ("--data data.json --json data.json", "would be overwritten"),
+        ("--data other.json --json data.json", "holds no figures"),
         ("--data data.json", "Give the images' folder with --images"),
     ],
 )

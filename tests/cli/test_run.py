@@ -18,6 +18,8 @@ from tests import shapes
 from tests.cli.conftest import COMMAND, write_video
 from tests.doubles.bindings import require
 
+EARLIER_OUTPUT = '{"source": "a.jpg", "frame": 0, "time": 0.0, "width": 9, "height": 9, "detections": []}\n'
+
 
 def lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
@@ -77,6 +79,8 @@ def test_an_image_gives_what_the_api_gives(detrt, tiny_onnx, scenes, tmp_path):
         ("detr50 clip.mp4", "detr50 is not a file or a model name"),
         ("person.pth clip.mp4", "detrt export person.pth"),
         ("tiny.onnx clip.mp4 -o ./clip.mp4", "also an input"),
+        ("tiny.onnx clip.mp4 -o junk.json", "add --overwrite"),
+        ("tiny.onnx clip.mp4 --ids junk.json", "Add -o results.json"),
         ("tiny.onnx clip.mp4 -o out.avi", "End its name in .mp4"),
         ("tiny.onnx clip.mp4 -o out.jpg", "Write .mp4 instead"),
         ("tiny.onnx clip.mp4 -o nowhere/out.mp4", "nowhere does not exist"),
@@ -91,8 +95,9 @@ def test_an_image_gives_what_the_api_gives(detrt, tiny_onnx, scenes, tmp_path):
 def test_bad_input_gets_a_message_and_changes_nothing(detrt, tiny_onnx, clip, tmp_path, arguments, message):
     for file in tiny_onnx, clip:
         shutil.copy(file, tmp_path)
-    for name in "junk.mp4", "junk.png", "junk.onnx", "old.jsonl":
+    for name in "junk.mp4", "junk.png", "junk.onnx", "junk.json":
         (tmp_path / name).write_text("not what it seems")
+    (tmp_path / "old.jsonl").write_text(EARLIER_OUTPUT)
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}
     assert message in detrt("run", *arguments.split(), fails=True).stderr
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
@@ -100,21 +105,33 @@ def test_bad_input_gets_a_message_and_changes_nothing(detrt, tiny_onnx, clip, tm
 
 def test_a_truncated_video_fails_and_keeps_both_the_old_output_and_the_work_done(detrt, tiny_onnx, clip, tmp_path):
     (tmp_path / "cut.mp4").write_bytes(clip.read_bytes()[: clip.stat().st_size * 2 // 3])
-    (tmp_path / "out.jsonl").write_text("old")
+    (tmp_path / "out.jsonl").write_text(EARLIER_OUTPUT)
     assert "cut.mp4 is " in detrt("run", tiny_onnx, "cut.mp4", "-o", "out.jsonl", fails=True).stderr
-    assert (tmp_path / "out.jsonl").read_text() == "old"
+    assert (tmp_path / "out.jsonl").read_text() == EARLIER_OUTPUT
     assert 2 < len(lines(tmp_path / "out.partial.jsonl")) < 8
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_run_leaves_playable_outputs(tiny_onnx, tmp_path, stop):
+def wait_for_lines(child, folder):
+    while child.poll() is None and not any(file.stat().st_size > 2000 for file in folder.glob("out.partial.jsonl")):
+        time.sleep(0.005)
+
+
+def test_under_nohup_a_hang_up_changes_nothing(tiny_onnx, tmp_path):
+    arguments = ["run", tiny_onnx, write_video(tmp_path / "long.mp4", 150), "--backend", "cpu", "-o", "out.jsonl"]
+    with subprocess.Popen(["nohup", *COMMAND, *arguments], cwd=tmp_path) as child:
+        wait_for_lines(child, tmp_path)
+        child.send_signal(signal.SIGHUP)
+    assert (child.returncode, len(lines(tmp_path / "out.jsonl"))) == (0, 150)
+
+
+@pytest.mark.parametrize("stops", [["SIGINT"], ["SIGTERM"], ["SIGHUP", "SIGHUP", "SIGTERM"]], ids="+".join)
+def test_an_interrupted_run_leaves_playable_outputs(tiny_onnx, tmp_path, stops):
     arguments = ["run", tiny_onnx, write_video(tmp_path / "long.mp4", 1500), "--backend", "cpu"]
     with subprocess.Popen([*COMMAND, *arguments, "-o", "out.mp4", "-o", "out.jsonl"], cwd=tmp_path) as child:
-        while child.poll() is None and not any(
-            file.stat().st_size > 2000 for file in tmp_path.glob("out.partial.jsonl")
-        ):
+        wait_for_lines(child, tmp_path)
+        for stop in stops:
+            child.send_signal(signal.Signals[stop])
             time.sleep(0.005)
-        child.send_signal(stop)
     assert child.returncode == 130
     assert 1 < len(decode(tmp_path / "out.mp4")) < 1500
     assert lines(tmp_path / "out.jsonl")

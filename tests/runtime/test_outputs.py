@@ -13,7 +13,7 @@ from detrt.runtime.capture.settings import Settings
 from detrt.runtime.outputs import files, lanes
 from detrt.runtime.outputs.base import Output
 from detrt.runtime.outputs.lanes import Lane
-from detrt.runtime.outputs.names import Inputs
+from detrt.runtime.outputs.names import Protected
 from detrt.runtime.outputs.plan import plan_outputs
 from detrt.runtime.results import Result
 from detrt.runtime.sources import Frame, Source
@@ -42,7 +42,7 @@ def result(moment, image=PICTURE):
 
 
 def record(target, results, segment=None):
-    (output,) = plan_outputs([target], [CAMERA], Inputs([]), segment, ())
+    (output,) = plan_outputs([target], [CAMERA], Protected([]), segment, ())
     for item in results:
         output.write(item)
     output.close(True)
@@ -95,7 +95,9 @@ def test_what_cannot_work_is_refused_in_advance(tmp_path, target, sources, segme
         (tmp_path / name).touch()
     (tmp_path / "link.png").symlink_to("in.jpg")
     with pytest.raises(DetrtError, match=message):
-        plan_outputs([target], [Source.parse(s, Settings()) for s in sources], Inputs(tmp_path.iterdir()), segment, ())
+        plan_outputs(
+            [target], [Source.parse(s, Settings()) for s in sources], Protected(tmp_path.iterdir()), segment, ()
+        )
 
 
 def test_each_video_gets_its_own_file_and_a_partial_name_never_replaces_an_input(backend, tmp_path):
@@ -146,7 +148,7 @@ def test_a_full_disk_leaves_a_readable_file_and_recording_resumes(monkeypatch, t
 
     monkeypatch.setattr(files, "_write_all", write_what_fits)
     monkeypatch.setattr(lanes, "RETRY_SECONDS", 0.05)
-    lane = Lane(*plan_outputs([name], [CAMERA], Inputs([]), None, ()), live=True)
+    lane = Lane(*plan_outputs([name], [CAMERA], Protected([]), None, ()), live=True)
     feed_until(lambda: lane.problem and lane.skipped > 10)
     room[0] = 1 << 30
     feed_until(lambda: not lane.problem)
@@ -159,7 +161,7 @@ def test_a_full_disk_leaves_a_readable_file_and_recording_resumes(monkeypatch, t
 
 def test_the_last_frames_before_an_outage_reach_the_disk(monkeypatch):
     monkeypatch.setattr(lanes, "_SILENT_SECONDS", 0.01)
-    lane = Lane(*plan_outputs(["a.mp4"], [CAMERA], Inputs([]), None, ()), live=True)
+    lane = Lane(*plan_outputs(["a.mp4"], [CAMERA], Protected([]), None, ()), live=True)
     for item in map(result, [0, 0.1, 0.2]):
         lane.put(item)
     item.status.state = "disconnected"
@@ -180,7 +182,7 @@ def test_a_stopped_run_does_not_replace_a_whole_file(backend, tmp_path, monkeypa
     write_video(tmp_path / "clip.mp4", 5)
     (tmp_path / "old.jsonl").write_text("whole")
     with pytest.raises(KeyboardInterrupt):
-        run("none.onnx", ["clip.mp4"], ["old.jsonl", "new.jsonl"], False, backend="cpu")
+        run("none.onnx", ["clip.mp4"], ["old.jsonl", "new.jsonl"], False, overwrite=True, backend="cpu")
     assert (tmp_path / "old.jsonl").read_text() == "whole"
     assert len(lines(tmp_path / "old.partial.jsonl")) == len(lines(tmp_path / "new.jsonl")) == 1
 
@@ -200,4 +202,4 @@ def test_a_file_beside_a_camera_is_finished_when_it_ends(backend, tmp_path):
 
 def test_a_folder_of_inputs_is_no_output(tmp_path):
     with pytest.raises(DetrtError, match="holds input images"):
-        plan_outputs(["./"], [Source.of_file("x.png", Settings())], Inputs([]), None, ())
+        plan_outputs(["./"], [Source.of_file("x.png", Settings())], Protected([]), None, ())

@@ -3,8 +3,9 @@
 import logging
 import os
 import sys
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -13,9 +14,10 @@ from detrt.errors import DetrtError
 from detrt.files import atomic, publish
 from detrt.progress import Pace
 from detrt.runtime.outputs.base import Output
-from detrt.runtime.outputs.formats import Format
+from detrt.runtime.outputs.formats import CocoIds, CocoResults, Format
 from detrt.runtime.outputs.mp4 import Mp4, defragment
 from detrt.runtime.outputs.names import Names, claim
+from detrt.runtime.outputs.ownership import marked
 from detrt.runtime.results import Result
 from detrt.runtime.sources import Source
 
@@ -66,13 +68,20 @@ class Recording(Output):
     """
 
     def __init__(
-        self, names: Names, sources: Sequence[Source], kind: type[Format], segment: float | None, unread: Container[str]
+        self,
+        names: Names,
+        sources: Sequence[Source],
+        kind: type[Format],
+        segment: float | None,
+        unread: Container[str],
+        ids: CocoIds | None,
     ) -> None:
-        """`unread` comes to hold the names of the files that could not be read."""
+        """`unread` comes to hold the names of the files that could not be read. COCO results need `ids`."""
         super().__init__(str(names.template), sources)
         if "source" in names.placeholders and len(sources) == 1:
             self.name = self.name.replace("{source}", sources[0].slug)
         self.drawn, self._names, self._kind, self._segment, self._unread = kind.drawn, names, kind, segment, unread
+        self._new_format: Callable[..., Format] = partial(CocoResults, ids=ids) if kind is CocoResults and ids else kind
         self._file: _GrowingFile | None = None
         self._held: dict[str, Source] = {}  # the sources in the open file
         self._began = self._last = 0.0
@@ -87,7 +96,7 @@ class Recording(Output):
         if self._file is None:
             self._path = self._names.path_for(source, frame)
             self._file = _GrowingFile(self._path if self.live else self._path.with_stem(f"{self._path.stem}.partial"))
-            self._format, self._held, self._began = self._kind(self._file.append), {}, now
+            self._format, self._held, self._began = self._new_format(self._file.append), {}, now
         self._held[source.name], self._last = source, now
         was_empty = self._is_empty(self._file)
         self._format.write(result, source)
@@ -124,6 +133,7 @@ class Recording(Output):
             if self._kind is Mp4:
                 with suppress(OSError):  # with no room for a copy, the fragments will do
                     defragment(file.path)
+            self._names.protected.require_free(self._path, live=False)  # it may have appeared during the run
             publish(file.path, self._path)
             log.info("Wrote %s", self._path)
         elif not self.live:
@@ -147,7 +157,7 @@ class Images(Output):
         path = claim(path) if source.live else path
         try:
             with atomic(path) as draft:
-                draft.write_bytes(data)
+                draft.write_bytes(marked(data.tobytes()))
         except OSError:
             if source.live:
                 path.unlink(missing_ok=True)

@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,20 +58,34 @@ class JsonLines(Format):
         self.append(f"{json.dumps(line)}\n".encode())
 
 
-class CocoResults(Format):
-    """An image's id is its name with no suffix, as a number if it is one; a video frame's is its index."""
+class CocoIds(ABC):
+    """The ids in COCO results. Images and classes that have none are left out, and a video frame's is its index."""
 
-    _opening = "["
+    def __init__(self, images: dict[str, Any]) -> None:
+        self.images = images  # by source name
+        self.categories: dict[int, int] = {}  # by class id
+
+    @abstractmethod
+    def learn_classes(self, labels: Sequence[str]) -> None:
+        """Fills `categories`, once the model has loaded."""
+
+
+class CocoResults(Format):
+    def __init__(self, append: Callable[[bytes], None], ids: CocoIds) -> None:
+        super().__init__(append)
+        self._ids = ids
+        self._opening = "["
 
     def write(self, result: Result, source: Source) -> None:
-        image_id: int | str = result.frame.index
-        if source.kind == "image":
-            image_id = int(source.slug) if source.slug.isdecimal() else source.slug
+        image_id = self._ids.images.get(source.name) if source.kind == "image" else result.frame.index
         text = ""
         for record in result.found.to_records():
+            category_id = self._ids.categories.get(record["class_id"])
+            if image_id is None or category_id is None:
+                continue
             x1, y1, x2, y2 = record["xyxy"]
             box = [x1, y1, round(x2 - x1, 2), round(y2 - y1, 2)]
-            entry = {"image_id": image_id, "category_id": record["class_id"], "bbox": box}
+            entry = {"image_id": image_id, "category_id": category_id, "bbox": box}
             text += f"{self._opening}\n{json.dumps(entry | {'score': record['confidence']})}"
             self._opening = ","
         self.append(text.encode())

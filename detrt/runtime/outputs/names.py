@@ -9,6 +9,7 @@ from pathlib import Path
 
 from detrt.errors import DetrtError
 from detrt.files import require_output
+from detrt.runtime.outputs.ownership import require_replaceable
 from detrt.runtime.sources import Frame, Source
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -32,22 +33,28 @@ def claim(path: Path) -> Path:
     return free
 
 
-class Inputs:
-    """The files that a run reads, by whatever link or spelling."""
+class Protected:
+    """What a run may not replace: its `inputs`, by any link or spelling, and unless `overwrite` what others wrote."""
 
-    def __init__(self, paths: Iterable[Path]) -> None:
-        self._identities = {_identity(path) for path in paths} - {None}
+    def __init__(self, inputs: Iterable[Path], overwrite: bool = False) -> None:
+        self._identities = {_identity(path) for path in inputs} - {None}
+        self._overwrite = overwrite
 
-    def protect(self, output: Path) -> None:
+    def require_free(self, output: Path, live: bool) -> None:
+        """A `live` output replaces nothing: it claims a new name."""
         if _identity(output) in self._identities:
             raise DetrtError(f"{output} is also an input, and would be overwritten. Choose another output name.")
+        if not (live or self._overwrite):
+            require_replaceable(output, "Choose another output name, or add --overwrite to replace it.")
 
 
 class Names:
     """The name given to -o. If it has placeholders, its folders need not exist yet."""
 
-    def __init__(self, template: Path, inputs: Inputs) -> None:
-        self.template, self._inputs, self._began = template, inputs, datetime.now(timezone.utc)
+    def __init__(self, template: Path, protected: Protected) -> None:
+        self.template = template
+        self.protected = protected
+        self._began = datetime.now(timezone.utc)
         self.placeholders = set(_PLACEHOLDER.findall(str(template)))
         if unknown := self.placeholders.difference(_KNOWN):
             raise DetrtError(f"{template} has {{{min(unknown)}}}. A name takes {{source}}, {{time}} and {{frame}}.")
@@ -62,5 +69,5 @@ class Names:
         values = {"source": source.slug.strip(".") or "_", "time": f"{moment:%Y%m%dT%H%M%SZ}"}
         values["frame"] = f"{frame.index if frame else 0:06d}"
         path = Path(_PLACEHOLDER.sub(lambda match: values[match[1]], str(self.template)))
-        self._inputs.protect(path)
+        self.protected.require_free(path, source.live)
         return path

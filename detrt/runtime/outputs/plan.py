@@ -8,17 +8,27 @@ from pathlib import Path
 from detrt.errors import DetrtError
 from detrt.runtime.outputs.base import Output
 from detrt.runtime.outputs.files import Images, Recording, Stdout
-from detrt.runtime.outputs.formats import CocoResults, Format, JsonLines
+from detrt.runtime.outputs.formats import CocoIds, CocoResults, Format, JsonLines
 from detrt.runtime.outputs.mp4 import Mp4
-from detrt.runtime.outputs.names import Inputs, Names
-from detrt.runtime.sources import IMAGE_SUFFIXES, Source
+from detrt.runtime.outputs.names import Names, Protected
+from detrt.runtime.sources import Source
 
 _FORMATS: dict[str, type[Format]] = {".mp4": Mp4, ".jsonl": JsonLines, ".json": CocoResults}
+_IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"}  # those that OpenCV can write
 _IN_A_FOLDER = {"image": "{source}.jpg", "video": "{source}-{frame}.jpg", "live": "{source}-{time}-{frame}.jpg"}
 
 
+def wants_coco_results(targets: Sequence[str]) -> bool:
+    return any(_FORMATS.get(Path(target).suffix.lower()) is CocoResults for target in targets)
+
+
 def plan_outputs(
-    targets: Sequence[str], sources: Sequence[Source], inputs: Inputs, segment: float | None, unread: Container[str]
+    targets: Sequence[str],
+    sources: Sequence[Source],
+    protected: Protected,
+    segment: float | None,
+    unread: Container[str],
+    ids: CocoIds | None = None,
 ) -> list[Output]:
     if segment is not None and not 1 <= segment < math.inf:
         raise DetrtError(f"--segment is {segment:g}. Give a length of at least 1, in seconds.")
@@ -27,17 +37,17 @@ def plan_outputs(
         path = Path(target)
         if target == "-":
             outputs.append(Stdout(sources, JsonLines))
-        elif "://" in target:  # not echoed: it may hold a password
+        elif "://" in target:
             raise DetrtError("-o takes a file or a folder, not a URL. To watch from elsewhere, use --web.")
         elif target.endswith("/") or path.is_dir():
-            outputs += _folder(path, sources, inputs)
-        elif path.suffix.lower() in IMAGE_SUFFIXES:
-            outputs.append(_images(Names(path, inputs), sources))
+            outputs += _folder(path, sources, protected)
+        elif path.suffix.lower() in _IMAGE_SUFFIXES:
+            outputs.append(_images(Names(path, protected), sources))
         elif kind := _FORMATS.get(path.suffix.lower()):
             timed = path.with_stem(f"{path.stem}-{{time}}") if segment and "{time}" not in target else path
-            names = Names(timed, inputs)
+            names = Names(timed, protected)
             outputs += [
-                Recording(names, group, kind, segment, unread) for group in _groups(names, sources, kind, segment)
+                Recording(names, group, kind, segment, unread, ids) for group in _groups(names, sources, kind, segment)
             ]
         else:
             raise DetrtError(
@@ -49,11 +59,11 @@ def plan_outputs(
     return outputs
 
 
-def _folder(path: Path, sources: Sequence[Source], inputs: Inputs) -> list[Output]:
+def _folder(path: Path, sources: Sequence[Source], protected: Protected) -> list[Output]:
     if path.is_dir() and any(s.kind == "image" and Path(s.address).parent.samefile(path) for s in sources):
         raise DetrtError(f"{path} holds input images, and its files could be overwritten. Choose another folder.")
     groups = {kind: [s for s in sources if kind == ("live" if s.live else s.kind)] for kind in _IN_A_FOLDER}
-    return [_images(Names(path / _IN_A_FOLDER[kind], inputs), group) for kind, group in groups.items() if group]
+    return [_images(Names(path / _IN_A_FOLDER[kind], protected), group) for kind, group in groups.items() if group]
 
 
 def _require_own_files(names: Names, sources: Sequence[Source], shared: bool) -> None:
