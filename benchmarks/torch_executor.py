@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from detrt.canvas import Size
 from detrt.cuda.driver import Driver, bytes_at
-from detrt.cuda.launchers import Pyramid, kernels_for, nms_workspace_size
+from detrt.cuda.launchers import Pyramid, kernels_for, nms_workspace_size, roi_align_workspace_size
 from detrt.export.families import Family
 from detrt.export.ops import Outputs
 from detrt.manifest import INPUTS, OUTPUTS, Manifest
@@ -53,7 +53,10 @@ class KernelOperators:
         channels, half = levels[0].shape[3], levels[0].dtype == torch.float16
         pooled = levels[0].new_empty(*boxes.shape[:2], op.output_height, op.output_width, channels)
         pyramid = Pyramid([level.data_ptr() for level in levels], [level.shape for level in features], half, channels)
-        self.kernels.roi_align(op, boxes.data_ptr(), boxes.shape[1], pyramid, pooled.data_ptr(), self.stream)
+        workspace = boxes.new_empty(roi_align_workspace_size(*boxes.shape[:2]), dtype=torch.uint8)
+        self.kernels.roi_align(
+            op, boxes.data_ptr(), boxes.shape[1], pyramid, pooled.data_ptr(), workspace.data_ptr(), self.stream
+        )
         self._finish(boxes)
         return pooled
 

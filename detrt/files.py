@@ -1,29 +1,15 @@
-"""Where detrt's files live, and how they are written."""
+"""How files are checked and written."""
 
 import hashlib
 import os
-import secrets
-import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
+from detrt.drafts import work_folder
 from detrt.errors import DetrtError
 
 SAMPLE_PHOTO = Path(__file__).parent / "assets" / "astronaut.jpg"
-
-
-def cache_dir() -> Path:
-    from platformdirs import user_cache_path
-
-    path = Path(os.environ.get("DETRT_CACHE") or user_cache_path("detrt"))
-    path.mkdir(parents=True, exist_ok=True)
-    return path
-
-
-def scratch_folder() -> tempfile.TemporaryDirectory[str]:
-    """On disk, where the system's own may be in memory."""
-    return tempfile.TemporaryDirectory(prefix="scratch-", dir=cache_dir())
 
 
 def sha256(path: Path) -> str:
@@ -57,11 +43,6 @@ def require_onnx_output(path: Path, inputs: Iterable[Path] = ()) -> None:
     require_output(path, inputs)
 
 
-def draft_of(path: Path) -> Path:
-    """A hidden name beside `path`, to be written and then published."""
-    return path.with_name(f".{path.stem[:40]}.{secrets.token_hex(4)}{path.suffix}")
-
-
 def publish(draft: Path, path: Path) -> None:
     with draft.open("r+b") as file:
         os.fsync(file.fileno())
@@ -71,9 +52,18 @@ def publish(draft: Path, path: Path) -> None:
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yields a draft that replaces `path` if the block succeeds, and vanishes if not."""
-    draft = draft_of(path)
-    try:
-        yield draft
-        publish(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with work_folder(path.parent) as folder:
+        draft = folder / path.name
+        try:
+            yield draft
+            publish(draft, path)
+        except OSError as error:
+            if error.errno and not error.filename:  # a failed write does not say where
+                error.filename = str(path)
+            raise
+
+
+def scratch_folder() -> AbstractContextManager[Path]:
+    from importlib import import_module
+
+    return import_module("detrt.cache").scratch_folder()

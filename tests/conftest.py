@@ -63,9 +63,9 @@ def _export_tiny(model, scenes, path, **options):
 
 @pytest.fixture(scope="session")
 def tiny_onnx(request, scenes, tmp_path_factory):
-    """With no PyTorch, the same model as an earlier release exported it."""
+    """Where nothing can be exported, the same model as an earlier release exported it."""
     path = tmp_path_factory.mktemp("tiny") / "tiny.onnx"
-    if not find_spec("torch"):
+    if not find_spec("onnxsim"):
         return shutil.copy(Path(__file__).parent / "formats/v1/model.onnx", path)
     return _export_tiny(request.getfixturevalue("tiny_model"), scenes, path)
 

@@ -31,15 +31,21 @@ Detect = Callable[[Image], Detections]
 
 
 def race(
-    makers: Mapping[str, Callable[[], Detect]], subject: subjects.Subject, frames: Sequence[Image], data: Dataset | None
+    makers: Mapping[str, Callable[[], Detect]],
+    subject: subjects.Subject,
+    frames: Sequence[Image],
+    data: Dataset | None,
+    strict: bool,
 ) -> None:
+    """With `strict`, a peer's failure is an error too."""
     contenders = {}
     for name, make in makers.items():
+        print(f"  preparing {name}", flush=True)
         try:
             (detect := make())(frames[0])
             contenders[name] = detect
         except Exception as error:
-            if name.startswith("detrt"):
+            if name.startswith("detrt") or strict:
                 raise
             print(f"  {name} failed: {type(error).__name__}: {' '.join(str(error).split())[:200]}")
     distinct, size = frames[:4], size_of(frames[0])
@@ -63,6 +69,8 @@ def main() -> None:
     parser.add_argument("--frame", default="1920x1080", metavar="WxH", help="the frames are resized to this")
     parser.add_argument("--count", type=int, help="frames to time; by default 200 on a GPU and 12 on the CPU")
     parser.add_argument("--only", choices=["faster_rcnn", "detr"])
+    parser.add_argument("--precision", choices=["fp16", "fp32"], default="fp16", help="on a GPU; the CPU takes FP32")
+    parser.add_argument("--compile", action="store_true", help="on a GPU, add torch.compile, which takes minutes")
     parser.add_argument("--cpu", action="store_true", help="time the CPU even if there is a GPU")
     parser.add_argument("--rehearse", action="store_true", help="tiny, on the emulated GPU; the times mean nothing")
     args = parser.parse_args()
@@ -81,18 +89,17 @@ def main() -> None:
 
     for kind in [args.only] if args.only else ["faster_rcnn", "detr"]:
         subject = getattr(subjects, kind)(args.weights, 96 if args.rehearse else 800, frames[0])
-        for precision in ["fp16", "fp32"] if on_gpu and not args.rehearse else ["fp32"]:
-            print(
-                f"{kind}, {precision}: {count} frames of {args.frame} on {subject.canvas}; median (range)", flush=True
-            )
-            with ExitStack() as stack:
-                folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-                if on_gpu:
-                    race(gpu.contenders(subject, folder, stack, driver, device, precision), subject, frames, data)
-                else:
-                    race(cpu.contenders(subject, folder), subject, frames, data)
-            if on_gpu and kind == "faster_rcnn":
-                kernels.race(subject, frames, driver, device, precision == "fp16")
+        precision = args.precision if on_gpu else "fp32"
+        print(f"{kind}, {precision}: {count} frames of {args.frame} on {subject.canvas}; median (range)", flush=True)
+        with ExitStack() as stack:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            if on_gpu:
+                makers = gpu.contenders(subject, folder, stack, driver, device, precision, args.compile)
+            else:
+                makers = cpu.contenders(subject, folder)
+            race(makers, subject, frames, data, strict=args.rehearse)
+        if on_gpu and kind == "faster_rcnn" and not args.compile:
+            kernels.race(subject, frames, driver, device, precision == "fp16")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -11,13 +12,15 @@ from torch import Tensor, nn
 from benchmarks.peers.subjects import Subject
 from benchmarks.torch_executor import to_half, torch_backend
 from detrt.cuda.driver import Driver
-from detrt.engines.builder import Job, build_plan
+from detrt.engines.builder import BuildJob, build_plan
 from detrt.engines.child import in_child
+from detrt.engines.fallbacks import BuildSettings
 from detrt.engines.graph import load_model
 from detrt.engines.library import STANDARD, Library, load_library
 from detrt.engines.plugins import PLUGINS
 from detrt.engines.sidecar import Sidecar
 from detrt.errors import GpuUnavailableError
+from detrt.files import sha256
 from detrt.runtime.backend import Backend
 from detrt.runtime.engine import open_engine
 
@@ -36,15 +39,16 @@ class _Autocast(nn.Module):
 
 def _our_engine(subject: Subject, folder: Path, library: Library, driver: Driver, precision: str) -> Backend:
     model, plan = subject.our_export(folder / "ours.onnx"), folder / "ours.engine"
-    in_child("The build", build_plan, Job(str(model), str(plan), library.name, precision, library.has_plugins, None))
-    facts = precision, library.name, library.version, driver.device.capability, ""
+    settings = BuildSettings(precision, library.has_plugins)
+    in_child("The build", build_plan, BuildJob(str(model), str(plan), library.name, settings, None))
+    facts = precision, library.name, library.version, driver.device.capability, sha256(plan)
     return open_engine(
         plan, Sidecar(load_model(model)[1], model.name, *facts, PLUGINS if library.has_plugins else {}, False)
     )
 
 
 def contenders(
-    subject: Subject, folder: Path, stack: ExitStack, driver: Driver, device: str, precision: str
+    subject: Subject, folder: Path, stack: ExitStack, driver: Driver, device: str, precision: str, with_compile: bool
 ) -> dict[str, Callable]:
     half = precision == "fp16"
 
@@ -86,13 +90,18 @@ def contenders(
     except GpuUnavailableError:
         library = None
     if library:
-        makers[f"detrt, {library}"] = lambda: ours(_our_engine(subject, folder, library, driver, precision))
+        if find_spec("onnxsim"):
+            makers[f"detrt, {library}"] = lambda: ours(_our_engine(subject, folder, library, driver, precision))
+        else:
+            print(f"  detrt on {library} is left out, since exporting needs onnxsim")
         if library.name == STANDARD:
             makers[f"stock export, {library}"] = stock_engine
-    return makers | {
+    makers |= {
         "detrt's model and kernels on PyTorch (not TensorRT)": lambda: ours(
             torch_backend(copy.deepcopy(subject.family), subject.canvas, driver, device, half)
         ),
         "PyTorch, eager, channels-last": lambda: subject.run(_Autocast(subject.model, device, half), device),
-        "PyTorch, torch.compile": compiled,
     }
+    if with_compile:
+        makers["PyTorch, torch.compile"] = compiled
+    return makers

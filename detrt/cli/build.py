@@ -16,7 +16,10 @@ def build(
         typer.Option("--output", "-o", metavar="FILE", help="The .engine file to write. Default: beside MODEL."),
     ] = None,
     precision: Annotated[
-        str | None, option("fp32|fp16|int8", "Of the weighted layers. Default: int8 if calibrated, else fp16.")
+        str | None,
+        option(
+            "fp32|fp16|int8", "Of the weighted layers. Default: int8 if calibrated, else fp16; safer if that fails."
+        ),
     ] = None,
     no_plugins: Annotated[
         bool, typer.Option("--no-plugins", help="Make a slower plan that loads without detrt.")
@@ -53,4 +56,5 @@ def build(
     sidecar = build_engine(
         model, output, precision=precision, plugins=not no_plugins, target=target, check=check, calib=calib, **more
     )
-    print(f"Wrote {output} and {sidecar_path(output)}: {'checked' if sidecar.checked else 'unchecked'}.")
+    safer = f" ({sidecar.description})" if sidecar.safeguards or sidecar.failed_precision else ""
+    print(f"Wrote {output}{safer} and {sidecar_path(output)}: {'checked' if sidecar.checked else 'unchecked'}.")

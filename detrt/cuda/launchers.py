@@ -47,7 +47,7 @@ class Level(Structure):
 class RoiAlignArgs(Structure):
     _fields_ = (
         ("levels", Level * MAX_LEVELS),
-        *_fields(c_void_p, "boxes pooled"),
+        *_fields(c_void_p, "boxes pooled order"),
         *_fields(c_int, "level_count boxes_per_image channels pixel_stride"),
         *_fields(c_int, "output_height output_width sampling_ratio max_pooling"),
     )
@@ -83,6 +83,10 @@ def nms_workspace_size(op: BatchedNMS, shape: Sequence[int]) -> int:
     return _nms_layout(op, shape)[-1]
 
 
+def roi_align_workspace_size(batch: int, per_image: int) -> int:
+    return 4 * batch * per_image
+
+
 class Kernels:
     """Compiles on creation, so that a launch only enqueues and can be captured in a graph."""
 
@@ -106,18 +110,30 @@ class Kernels:
         self._driver.launch(self._kernels["resize"], (-(-canvas[0] // 128), canvas[1]), 128, args, stream)
 
     def roi_align(
-        self, op: MultiLevelRoIAlign, boxes: int, per_image: int, pyramid: Pyramid, pooled: int, stream: int
+        self,
+        op: MultiLevelRoIAlign,
+        boxes: int,
+        per_image: int,
+        pyramid: Pyramid,
+        pooled: int,
+        workspace: int,
+        stream: int,
     ) -> None:
+        """With no `workspace`, the boxes are pooled in the order given. The result is the same."""
+        if per_image > MAX_TOP_K:
+            raise CudaError(f"RoIAlign takes at most {MAX_TOP_K} boxes per image, not {per_image}.")
         batch, channels = pyramid.shapes[0][:2]
         levels = zip(pyramid.addresses, pyramid.shapes, op.scales, op.min_areas, strict=True)
         args = RoiAlignArgs(
             (Level * MAX_LEVELS)(*(Level(at, shape[2], shape[3], *rest) for at, shape, *rest in levels)),
-            *(boxes, pooled, len(op.scales), per_image, channels),
+            *(boxes, pooled, workspace, len(op.scales), per_image, channels),
             *(pyramid.pixel_stride, op.output_height, op.output_width, op.sampling_ratio, op.max_pooling),
         )
         name, pack = ("roi_align_float16", 8) if pyramid.half else ("roi_align_float32", 4)
         if pyramid.pixel_stride and channels % pack == 0:
             name += "_packed"
+        if workspace:
+            self._driver.launch(self._kernels["roi_order"], (-(-per_image // 32), batch), 256, args, stream)
         self._driver.launch(self._kernels[name], (batch * per_image, 1), 256, args, stream)
 
     def nms(

@@ -15,6 +15,8 @@ from detrt.errors import GpuUnavailableError, install_command
 if TYPE_CHECKING:  # it needs numpy, and the doctor must start without
     from detrt.cuda.driver import Driver
 
+MIN_CAPABILITY = 75  # NVRTC 13 compiles for nothing older
+
 _NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
 
 
@@ -88,7 +90,7 @@ def open_driver() -> "Driver":
     if not has_nvidia_gpu():
         raise GpuUnavailableError("This machine has no NVIDIA GPU.")
     try:
-        return _adapter()()
+        driver = _adapter()()
     except GpuUnavailableError:
         raise
     except ImportError as error:
@@ -98,3 +100,9 @@ def open_driver() -> "Driver":
         if is_jetson():
             cure = "Run sudo usermod -aG video,render $USER, and log in again. In a container, pass --runtime nvidia."
         raise GpuUnavailableError(f"The NVIDIA driver does not work ({error}). {cure}") from error
+    if driver.device.capability < MIN_CAPABILITY:
+        raise GpuUnavailableError(
+            f"{driver.device.name} (sm_{driver.device.capability}) is too old: detrt needs sm_{MIN_CAPABILITY} or "
+            "later, which begins with the GTX 16 and RTX 20 series, the T4 and the Jetson Orin. Use --backend cpu."
+        )
+    return driver

@@ -7,7 +7,7 @@ import numpy as np
 
 from detrt.canvas import Size
 from detrt.cuda.driver import Driver
-from detrt.cuda.launchers import Pyramid, kernels_for, nms_workspace_size
+from detrt.cuda.launchers import Pyramid, kernels_for, nms_workspace_size, roi_align_workspace_size
 from detrt.detections import Image, size_of
 from detrt.operators import BatchedNMS, MultiLevelRoIAlign
 
@@ -68,8 +68,9 @@ def roi_align(
 ) -> np.ndarray:
     stored = [in_layout(level, layout) for level in features]
     pooled = np.empty((*boxes.shape[:2], op.output_height, op.output_width, features[0].shape[1]), features[0].dtype)
-    with on_device(driver, [boxes, *stored], [pooled]) as (source, target, stream):
+    workspace = np.empty(roi_align_workspace_size(*boxes.shape[:2]), np.uint8)
+    with on_device(driver, [boxes, *stored], [pooled, workspace]) as (source, target, stream):
         stride = 0 if layout == "LINEAR" else stored[0].shape[3]
         pyramid = Pyramid(source[1:], [level.shape for level in features], pooled.dtype == np.float16, stride)
-        kernels_for(driver).roi_align(op, source[0], boxes.shape[1], pyramid, target[0], stream)
+        kernels_for(driver).roi_align(op, source[0], boxes.shape[1], pyramid, target[0], target[1], stream)
     return pooled

@@ -1,6 +1,5 @@
 """Builds a plan in this process. The build workflow calls it in a child."""
 
-import hashlib
 import logging
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -9,49 +8,53 @@ from typing import Any
 
 import onnx
 
-from detrt.cuda.driver import Driver
 from detrt.cuda.launchers import kernels_for
 from detrt.cuda.machine import open_driver, usable_memory
 from detrt.engines import half, int8, lowering, plugins
+from detrt.engines.compiled_cache import CompiledCache
+from detrt.engines.fallbacks import FP32_TRANSFORMER, NO_HORIZONTAL_FUSION, BuildSettings
 from detrt.engines.graph import load_model
 from detrt.engines.integrity import blaming
-from detrt.engines.library import Library, load_library
+from detrt.engines.library import Library, forbid_horizontal_fusion, load_library
+from detrt.engines.plugin_free.roi_align import MAX_GATHERED, MAX_GATHERED_IF_FUSED
+from detrt.engines.streamlining import streamline
 from detrt.errors import EngineError
-from detrt.files import atomic, cache_dir
 from detrt.progress import Pace
 
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_REPORTS = 3
-_DIGEST_SIZE = hashlib.sha256().digest_size
 
 
 @dataclass(frozen=True)
-class Job:
+class BuildJob:
     model: str
     plan: str
     library: str
-    precision: str
-    plugins: bool
+    settings: BuildSettings
     target: int | None  # a compute capability, to build with no GPU
 
 
-def prepare(model: onnx.ModelProto, library: Library, precision: str, use_plugins: bool) -> onnx.ModelProto:
+def prepare(model: onnx.ModelProto, library: Library, settings: BuildSettings) -> onnx.ModelProto:
     """The graph that TensorRT is given. `model` is used up."""
-    if precision != "int8":
+    if settings.precision != "int8":
         int8.remove_qdq(model)
-    if precision != "fp32":
-        half.mark_trunk(model)
-        if library.strongly_typed(precision):
+    model = streamline(model)
+    if settings.precision != "fp32":
+        half.mark_trunk(model, FP32_TRANSFORMER in settings.safeguards)
+        if library.strongly_typed(settings.precision):
             half.convert_trunk(model)
-    if not use_plugins:
-        return lowering.to_standard_operators(model)
+    if not settings.plugins:
+        return lowering.to_standard_operators(model, MAX_GATHERED_IF_FUSED if library.fuses_gathers else MAX_GATHERED)
     lowering.to_plugins(model)
     return model
 
 
-def pin_outside_trunk(trt: Any, network: Any) -> None:
-    """Under the FP16 builder flag any layer may become FP16, so all but the trunk are held to FP32."""
+def pin_outside_trunk(trt: Any, network: Any, trunk_tensors: set[str]) -> None:
+    """Under the FP16 builder flag any layer may become FP16, so all but the trunk are held to FP32.
+
+    A layer usually has its node's name. The one that adds a Gemm's bias has none, and is known by its output.
+    """
     kinds = trt.LayerType
     carriers = kinds.CONSTANT, kinds.SHUFFLE  # what the parser adds to bring weights to a layer
     unpinnable = kinds.CAST, kinds.RECURRENCE, kinds.ITERATOR, kinds.LOOP_OUTPUT, kinds.TRIP_LIMIT
@@ -60,7 +63,7 @@ def pin_outside_trunk(trt: Any, network: Any) -> None:
         layer = network.get_layer(index)
         outputs = [layer.get_output(slot) for slot in range(layer.num_outputs)]
         inputs = [tensor for slot in range(layer.num_inputs) if (tensor := layer.get_input(slot)) is not None]
-        if half.TRUNK_MARK in layer.name:
+        if half.TRUNK_MARK in layer.name or any(tensor.name in trunk_tensors for tensor in outputs):
             if layer.type == kinds.PLUGIN_V3:
                 exact.add(inputs[0].name)  # RoIAlign's boxes
             continue
@@ -96,57 +99,56 @@ def _monitor(trt: Any) -> Any:
     return Monitor()
 
 
-def _with_digest(data: bytes) -> bytes:
-    return hashlib.sha256(data).digest() + data
-
-
-def _attach_timing_cache(config: Any, library: Library, driver: Driver) -> tuple[Any, Path]:
-    key = hashlib.sha256(f"{library} {driver.device}".encode()).hexdigest()[:16]
-    path = cache_dir() / f"timing-{key}.cache"
-    stored = path.read_bytes() if path.exists() else b""
-    body = stored[_DIGEST_SIZE:]  # TensorRT checks only the header, and damage would spoil every later build
-    timings = config.create_timing_cache(body if stored == _with_digest(body) else b"")
+def _attach_timings(config: Any, stored: bytes) -> Any:
+    timings = config.create_timing_cache(stored)
     if timings is None or not config.set_timing_cache(timings, False):  # from another driver: start afresh
         timings = config.create_timing_cache(b"")
         config.set_timing_cache(timings, False)
-    return timings, path
+    return timings
 
 
-def build_plan(job: Job) -> None:
+def build_plan(job: BuildJob) -> None:
+    settings = job.settings
+    if NO_HORIZONTAL_FUSION in settings.safeguards:
+        forbid_horizontal_fusion()
     library = load_library(job.library)
     trt = library.api
     driver = None if job.target else open_driver()
     with blaming(model := Path(job.model)):
-        graph = prepare(load_model(model)[0], library, job.precision, job.plugins).SerializeToString()
+        graph = prepare(load_model(model)[0], library, settings)
+    trunk_tensors = half.trunk_tensors(graph)
+    serialised = graph.SerializeToString()
+    del graph
 
     with driver.current() if driver else nullcontext():
         if driver:
             kernels = kernels_for(driver)  # running the engine will need them, so fail now if they cannot load
-            if job.plugins:
+            if settings.plugins:
                 plugins.register(trt, kernels)
         builder = library.start(trt.Builder)
-        network = library.create_network(builder, job.precision)
+        network = library.create_network(builder, settings.precision)
         parser = trt.OnnxParser(network, library.logger)  # owns the weights until the build ends
-        if not parser.parse(graph):
+        if not parser.parse(serialised):
             reasons = "; ".join(str(parser.get_error(index)) for index in range(parser.num_errors))
             raise EngineError(f"{library} cannot parse {job.model}: {reasons}")
-        if job.precision != "fp32" and not library.strongly_typed(job.precision):
-            pin_outside_trunk(trt, network)
+        if library.pins_layers(settings.precision):
+            pin_outside_trunk(trt, network, trunk_tensors)
 
         config = builder.create_builder_config()
-        library.configure(config, job.precision, job.target)
+        library.configure(config, settings, job.target)
         config.progress_monitor = _monitor(trt)
         timings = None
         if driver:
             # Half is left for the weights and activations; on a Jetson, for the system too.
             config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, usable_memory(driver) // 2 >> 20 << 20)
             if library.times_kernels:
-                timings, timings_path = _attach_timing_cache(config, library, driver)
+                # It holds compiled code too, so a safer build must not share the one of a build that failed.
+                cache = CompiledCache("timing", str(library), driver.device, settings.safeguards)
+                timings = _attach_timings(config, cache.read())
 
         plan = builder.build_serialized_network(network, config)
         if plan is None:
             raise EngineError(f"{library} cannot build {job.model}: {library.recent_errors()}")
         Path(job.plan).write_bytes(plan)
-        if timings is not None and (learnt := timings.serialize()) is not None:
-            with atomic(timings_path) as draft:
-                draft.write_bytes(_with_digest(bytes(learnt)))
+        if timings is not None:
+            cache.write(timings.serialize())

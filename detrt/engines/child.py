@@ -7,11 +7,13 @@ import pickle
 import signal
 import subprocess
 import sys
-import tempfile
+import threading
 from collections.abc import Callable
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any, TypeVar
 
+from detrt.drafts import work_folder
 from detrt.errors import DetrtError, EngineError
 
 log = logging.getLogger(__name__)
@@ -26,19 +28,20 @@ def in_child(what: str, function: Callable[..., T], *args: Any) -> T:
     """Returns its result or raises its DetrtError, and passes on its log. `what` names it in messages."""
     # The child imports from where this process does, and does not run this process's main script again.
     start = f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; from {__name__} import main; main()"
-    with tempfile.TemporaryDirectory() as folder:
+    with work_folder() as folder:
         task, outcome, noise = (Path(folder, name) for name in ("task", "outcome", "noise"))
         task.write_bytes(pickle.dumps((function, args, log.getEffectiveLevel())))
         command = [sys.executable, "-c", start, str(task), str(outcome)]
         with (
             noise.open("wb") as errors,
-            subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True, errors="replace") as child,
+            subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=errors, text=True, errors="replace") as child,
         ):
             try:
                 for line in child.stdout or ():
                     if line.startswith(_LOG_LINE):
                         level, _, message = line.removeprefix(_LOG_LINE).partition(" ")
                         log.log(int(level), "%s", ast.literal_eval(message))
+                child.wait()  # before its stdin is closed
             except BaseException:
                 child.kill()
                 raise
@@ -56,11 +59,20 @@ def _explain(what: str, status: int, last_words: str) -> DetrtError:
             f"{what} was killed, most likely because memory ran out. Close other programs, add swap "
             "(on a Jetson, stop the desktop too), or export with a smaller --size or --batch."
         )
+    if '\n  File "' in last_words:  # a traceback
+        log.debug("%s", last_words)
+        last_words = f"{last_words.strip().splitlines()[-1]} (detrt -v shows more)"
     how = f"crashed with {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
     return EngineError(f"{what} {how}. Its last output: {last_words.strip() or 'none'}")
 
 
+def _leave_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)  # returns when the parent dies
+    os._exit(1)
+
+
 def main() -> None:
+    threading.Thread(target=_leave_with_parent, daemon=True).start()
     function, args, level = pickle.loads(Path(sys.argv[1]).read_bytes())
     logging.basicConfig(stream=sys.stdout, format=f"{_LOG_LINE}%(levelno)d %(message)r")
     logging.getLogger("detrt").setLevel(level)

@@ -5,12 +5,14 @@ position encodings (before any weights) and box arithmetic (after the last, or f
 boxes) in FP32, with no list of names to keep up to date.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from detrt.engines.graph import QDQ, drop_unused_weights, replace_all, tensor_types
-from detrt.errors import DetrtError
+from detrt.engines.graph import QDQ, drop_unused_weights, replace_all, tensor_types, upstream
+from detrt.errors import EngineError
 from detrt.operators import MultiLevelRoIAlign
 
 TRUNK_MARK = "detrt_fp16/"
@@ -35,15 +37,49 @@ def before_weights(model: onnx.ModelProto) -> set[str]:
     return tensors
 
 
-def mark_trunk(model: onnx.ModelProto) -> None:
-    """Puts TRUNK_MARK in the name of each node that may run in FP16. TensorRT's layers inherit it."""
-    before, after = before_weights(model), set[str]()
+def has_transformer(model: onnx.ModelProto) -> bool:
+    return any(node.op_type == "LayerNormalization" for node in model.graph.node)
+
+
+def _before_transformer(graph: onnx.GraphProto) -> set[str]:
+    """The tensors of the convolutional backbone."""
+    transformed: set[str] = set()
+    for node in graph.node:
+        if node.op_type == "LayerNormalization" or transformed.intersection(node.input):
+            transformed.update(node.output)
+    return upstream(graph, {node.output[0] for node in graph.node if node.op_type == "Conv"} - transformed)
+
+
+def mark_trunk(model: onnx.ModelProto, fp32_transformer: bool = False) -> None:
+    """Puts TRUNK_MARK in the name of each node that may run in FP16."""
+    before = before_weights(model)
+    after: set[str] = set()
+    backbone = _before_transformer(model.graph) if fp32_transformer else None
     for index, node in enumerate(model.graph.node):
+        if backbone is not None and backbone.isdisjoint(node.output):
+            continue
         always = node.op_type in _WEIGHTED | QDQ  # a scale must have the type of the layer that it feeds
         if always or after.intersection(node.input):
             after.update(node.output)
             if always or (before.intersection(node.output) and node.op_type not in _STATISTICS):
                 node.name = f"{TRUNK_MARK}{index}/{node.name}"
+
+
+def mark_readers(nodes: Iterable[onnx.NodeProto], tensors: set[str]) -> None:
+    """Marks the nodes that are computed from `tensors`, inside loops too, and adds their outputs to `tensors`."""
+    for node in nodes:
+        bodies = [attribute.g for attribute in node.attribute if attribute.type == attribute.GRAPH]
+        for body in bodies:
+            mark_readers(body.node, tensors)
+        read = [*node.input, *(output.name for body in bodies for output in body.output)]
+        if tensors.intersection(read):
+            tensors.update(node.output)
+            node.name = f"{TRUNK_MARK}{node.output[0]}"
+
+
+def trunk_tensors(model: onnx.ModelProto) -> set[str]:
+    """The outputs of the marked nodes."""
+    return {name for node in model.graph.node if TRUNK_MARK in node.name for name in node.output}
 
 
 def convert_trunk(model: onnx.ModelProto) -> None:
@@ -86,5 +122,5 @@ def convert_trunk(model: onnx.ModelProto) -> None:
 def _half_weights(tensor: TensorProto, name: str) -> TensorProto:
     values = numpy_helper.to_array(tensor)
     if (largest := np.abs(values).max(initial=0)) > np.finfo(np.float16).max:
-        raise DetrtError(f"The weight {tensor.name} reaches {largest:.3g}, past FP16's range. Use --precision fp32.")
+        raise EngineError(f"The weight {tensor.name} reaches {largest:.3g}, past FP16's range.")
     return numpy_helper.from_array(values.astype(np.float16), name)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from importlib.util import find_spec
 from typing import Any
 
 from detrt.cuda.machine import install_advice
+from detrt.engines.compiled_cache import CompiledCache
+from detrt.engines.fallbacks import PREFER_CONSTRAINTS, BuildSettings
 from detrt.errors import DetrtError, GpuUnavailableError, install_command
 
 log = logging.getLogger(__name__)
@@ -47,6 +50,15 @@ class Library:
         """TensorRT-RTX compiles its kernels on first load instead, and has no use for a timing cache."""
         return self.name == STANDARD
 
+    @property
+    def fuses_gathers(self) -> bool:
+        """Whether it is known to fuse a gather with the sum after it, so that what is gathered is never stored."""
+        return self.name == RTX
+
+    def pins_layers(self, precision: str) -> bool:
+        """Whether a reduced precision is a builder flag, from which the delicate layers must be held back."""
+        return precision != "fp32" and not self.strongly_typed(precision)
+
     def strongly_typed(self, precision: str) -> bool:
         """Whether precision is read from the graph, or else asked for with builder flags.
 
@@ -70,12 +82,14 @@ class Library:
         flag = self.api.NetworkDefinitionCreationFlag.STRONGLY_TYPED
         return builder.create_network(1 << int(flag) if self.strongly_typed(precision) else 0)
 
-    def configure(self, config: Any, precision: str, target: int | None) -> None:
+    def configure(self, config: Any, settings: BuildSettings, target: int | None) -> None:
         flags = self.api.BuilderFlag
+        precision = settings.precision
         config.clear_flag(flags.TF32)  # on by default, and too coarse for what we keep in FP32
-        if precision != "fp32" and not self.strongly_typed(precision):
+        if self.pins_layers(precision):
             config.set_flag(flags.FP16)
-            config.set_flag(flags.OBEY_PRECISION_CONSTRAINTS)
+            lenient = PREFER_CONSTRAINTS in settings.safeguards
+            config.set_flag(flags.PREFER_PRECISION_CONSTRAINTS if lenient else flags.OBEY_PRECISION_CONSTRAINTS)
             if precision == "int8":
                 config.set_flag(flags.INT8)
         if precision == "int8":  # or the engine cannot say what its layers became
@@ -86,12 +100,28 @@ class Library:
             capability = getattr(self.api.ComputeCapability, f"SM{target}" if target else "CURRENT")
             config.set_compute_capability(capability, 0)
 
-    def create_context(self, engine: Any, allocate: Callable[[int], int]) -> Any:
-        """None if it fails. An RTX engine that can be captured must be given its scratch memory."""
+    def create_context(
+        self, engine: Any, allocate: Callable[[int], int], compiled: CompiledCache, dependencies: list[Any]
+    ) -> Any:
+        """None if it fails. What the context points to is added to `dependencies`, which must outlive it.
+
+        TensorRT-RTX compiles its kernels here unless `compiled` has them, and must be given its scratch memory.
+        """
         if self.name == STANDARD:
             return engine.create_execution_context()
-        context = engine.create_execution_context(self.api.ExecutionContextAllocationStrategy.USER_MANAGED)
-        if context is not None and (size := engine.device_memory_size_v2):
+        config = engine.create_runtime_config()
+        config.set_execution_context_allocation_strategy(self.api.ExecutionContextAllocationStrategy.USER_MANAGED)
+        kernels = config.create_runtime_cache()
+        dependencies += [kernels, config]
+        stored = compiled.read()
+        known = bool(stored) and kernels.deserialize(stored)  # it refuses those of another driver
+        config.set_runtime_cache(kernels)
+        context = engine.create_execution_context(config)
+        if context is None:
+            return None
+        if not known:
+            compiled.write(kernels.serialize())
+        if size := engine.device_memory_size_v2:
             context.set_device_memory(allocate(size), size)
         return context
 
@@ -114,6 +144,11 @@ class Library:
     def recent_errors(self) -> str:
         errors, self.logger.errors = self.logger.errors, []
         return "; ".join(errors) or "it gave no reason"
+
+
+def forbid_horizontal_fusion() -> None:
+    """For this process, before it builds. The variable is undocumented; NVIDIA's TensorRT-Edge-LLM sets it too."""
+    os.environ["__LUNOWUD"] = f"{os.environ.get('__LUNOWUD', '')} -peep:fc_h_fusion=off".strip()
 
 
 def _logger(api: Any) -> Any:

@@ -12,20 +12,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from detrt.cuda.launchers import Kernels, Pyramid, nms_workspace_size
+from detrt.cuda.launchers import Kernels, Pyramid, nms_workspace_size, roi_align_workspace_size
 from detrt.errors import DetrtError
 from detrt.operators import MAX_LEVELS, BatchedNMS, MultiLevelRoIAlign
 
-PLUGIN_VERSION = "1"
 PLUGIN_NAMESPACE = ""
 _UNUSED = -1.0  # fills the fields of levels that a model does not have
 
 
 def plugin_name(operator: type) -> str:
     return f"Detrt{operator.__name__}"
-
-
-PLUGINS = {plugin_name(operator): PLUGIN_VERSION for operator in (BatchedNMS, MultiLevelRoIAlign)}
 
 
 def _field_names(field: Field[Any]) -> list[str]:
@@ -81,6 +77,7 @@ class _Plugin:
     trt: ClassVar[Any]
     kernels: ClassVar[Kernels]
     operator: ClassVar[type]
+    version: ClassVar[str]
     output_count: ClassVar[int]
 
     def __init__(self, op: Any) -> None:
@@ -88,7 +85,7 @@ class _Plugin:
             base.__init__(self)  # type: ignore[misc]
         self.op = op
         self.plugin_name = plugin_name(self.operator)
-        self.plugin_version = PLUGIN_VERSION
+        self.plugin_version = self.version
         self.plugin_namespace = PLUGIN_NAMESPACE
         self.num_outputs = self.output_count
         self._fields = _Fields(self.trt, field_values(self.operator, op))
@@ -115,6 +112,7 @@ class _Plugin:
 
 class _Nms(_Plugin):
     operator = BatchedNMS
+    version = "1"
     output_count = 4
 
     def get_output_data_types(self, input_types: Any) -> list[Any]:
@@ -147,6 +145,7 @@ class _Nms(_Plugin):
 
 class _RoiAlign(_Plugin):
     operator = MultiLevelRoIAlign
+    version = "2"
     output_count = 1
 
     def get_output_data_types(self, input_types: Any) -> list[Any]:
@@ -170,7 +169,7 @@ class _RoiAlign(_Plugin):
         return (desc.type, desc.format) in allowed
 
     def get_workspace_size(self, inputs: Any, outputs: Any) -> int:
-        return 0
+        return roi_align_workspace_size(*tuple(inputs[0].desc.dims)[:2])
 
     def enqueue(
         self,
@@ -186,7 +185,29 @@ class _RoiAlign(_Plugin):
         strides = {formats.LINEAR: 0, formats.HWC: channels, formats.HWC8: -(-channels // 8) * 8}
         shapes = [tuple(desc.dims) for desc in descs[1:]]
         pyramid = Pyramid(inputs[1:], shapes, first.type == self.trt.float16, strides[first.format])
-        self.kernels.roi_align(self.op, inputs[0], descs[0].dims[1], pyramid, outputs[0], stream)
+        self.kernels.roi_align(self.op, inputs[0], descs[0].dims[1], pyramid, outputs[0], workspace, stream)
+
+
+class _UnorderedRoiAlign(_RoiAlign):
+    """For engines built with version 1, whose plans reserve no workspace in which to order the boxes."""
+
+    version = "1"
+
+    def enqueue(
+        self,
+        descs: Any,
+        output_descs: Any,
+        inputs: Sequence[int],
+        outputs: Sequence[int],
+        workspace: int,
+        stream: int,
+    ) -> None:
+        super().enqueue(descs, output_descs, inputs, outputs, 0, stream)
+
+
+_BEHAVIOURS: tuple[type[_Plugin], ...] = _Nms, _RoiAlign, _UnorderedRoiAlign
+PLUGINS = {plugin_name(each.operator): each.version for each in (_Nms, _RoiAlign)}  # those of a new engine
+LOADABLE_PLUGINS = [(plugin_name(each.operator), each.version) for each in _BEHAVIOURS]
 
 
 def creators(trt: Any, kernels: Kernels) -> list[Any]:
@@ -202,7 +223,7 @@ def creators(trt: Any, kernels: Kernels) -> list[Any]:
             )
             self.operator = behaviour.operator
             self.name = plugin_name(self.operator)
-            self.plugin_version = PLUGIN_VERSION
+            self.plugin_version = behaviour.version
             self.plugin_namespace = PLUGIN_NAMESPACE
             self._plugin = type(trt.IPluginV3)(self.name, bases, {"trt": trt, "kernels": kernels})
             self._fields = _Fields(trt, field_values(self.operator))
@@ -211,7 +232,7 @@ def creators(trt: Any, kernels: Kernels) -> list[Any]:
         def create_plugin(self, name: str, collection: Any, phase: Any) -> Any:
             return self._plugin(_read_fields(self.operator, collection))
 
-    return [Creator(_Nms), Creator(_RoiAlign)]
+    return [Creator(behaviour) for behaviour in _BEHAVIOURS]
 
 
 @cache

@@ -1,24 +1,31 @@
 """The JSON file beside an engine. The plan itself stays plain, so that trtexec and Triton load it."""
 
 import json
-import shlex
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from detrt.cuda.driver import Device
+from detrt.engines.fallbacks import PRECISIONS, SAFEGUARDS, BuildSettings
 from detrt.engines.library import TITLES, Library
-from detrt.engines.plugins import PLUGINS
+from detrt.engines.plugins import LOADABLE_PLUGINS
+from detrt.engines.rebuilding import BuildRequest, is_request, rebuild_command
 from detrt.errors import DetrtError
 from detrt.files import atomic, require_file, sha256
 from detrt.manifest import Manifest, reading, require_valid, without_version
-from detrt.matching import ENGINE
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def sidecar_path(engine: Path) -> Path:
     return engine.with_name(f"{engine.name}.json")
+
+
+def _request_of_version_1(fields: dict[str, Any]) -> BuildRequest:
+    """Version 1 did not record how the engine was asked for. This is what its other fields tell."""
+    manifest = fields["manifest"]
+    could_use_plugins = manifest.family == "faster_rcnn" or "nms_iou" in manifest.levers
+    return {"precision": fields["precision"], "no_plugins": could_use_plugins and not fields["plugins"]}
 
 
 @dataclass(frozen=True)
@@ -34,11 +41,18 @@ class Sidecar:
     checked: bool
     # Until the first load: frames (base64 JPEG) and the FP32 model's detections in them.
     references: list[dict[str, Any]] = field(default_factory=list)
+    safeguards: list[str] = field(default_factory=list)  # the safer settings that the build had to use
+    failed_precision: str | None = None  # the one that was tried first, if the build had to give it up
+    request: BuildRequest = field(default_factory=dict)
 
     @property
-    def rebuild_command(self) -> str:
-        plugin_free = self.manifest.family == "faster_rcnn" and not self.plugins
-        return f"detrt build {shlex.quote(self.model)} --precision {self.precision}" + " --no-plugins" * plugin_free
+    def description(self) -> str:
+        """Such as "FP16", or "FP32 in place of FP16, no plugins"."""
+        settings = BuildSettings(self.precision, bool(self.plugins), tuple(self.safeguards), self.failed_precision)
+        return str(settings)
+
+    def rebuild_command(self, engine: Path) -> str:
+        return rebuild_command(engine, self.model, self.request)
 
     def save(self, engine: Path) -> None:
         data = {"format_version": FORMAT_VERSION, **asdict(self), "manifest": self.manifest.to_dict()}
@@ -55,19 +69,24 @@ class Sidecar:
         with reading(path, "Build the engine again."):
             fields = without_version(json.loads(path.read_bytes()), FORMAT_VERSION, path)
             fields["manifest"] = Manifest.from_dict(fields["manifest"], path)
+            if "request" not in fields:
+                fields["request"] = _request_of_version_1(fields)
             sidecar = cls(**fields)
             require_valid(
                 sidecar,
                 model=isinstance(sidecar.model, str),
-                precision=sidecar.precision in ENGINE,
+                precision=sidecar.precision in PRECISIONS,
                 library=sidecar.library in TITLES,
                 plugins=isinstance(sidecar.plugins, dict),
                 references=isinstance(sidecar.references, list),
+                safeguards=isinstance(sidecar.safeguards, list) and set(sidecar.safeguards) <= SAFEGUARDS.keys(),
+                failed_precision=sidecar.failed_precision in (None, *PRECISIONS),
+                request=is_request(sidecar.request),
             )
         if sha256(engine) != sidecar.sha256:
             raise DetrtError(
                 f"{engine} is damaged, or {path.name} belongs to another engine. "
-                f"Copy both again, or rebuild it: {sidecar.rebuild_command}"
+                f"Copy both again, or rebuild it: {sidecar.rebuild_command(engine)}"
             )
         return sidecar
 
@@ -79,11 +98,11 @@ class Sidecar:
         ):
             raise DetrtError(
                 f"{engine} was built with {TITLES[self.library]} {self.version} for sm_{self.capability}, but "
-                f"this machine has {library} and sm_{device.capability}. Rebuild it: {self.rebuild_command}"
+                f"this machine has {library} and sm_{device.capability}. Rebuild it: {self.rebuild_command(engine)}"
             )
         for name, version in self.plugins.items():
-            if PLUGINS.get(name) != version:
+            if (name, version) not in LOADABLE_PLUGINS:
                 raise DetrtError(
                     f"{engine} needs version {version} of the plugin {name}, which this detrt does not have. "
-                    f"Rebuild it: {self.rebuild_command}"
+                    f"Rebuild it: {self.rebuild_command(engine)}"
                 )

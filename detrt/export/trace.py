@@ -5,12 +5,12 @@ import warnings
 from typing import Any
 
 import onnx
-import onnxsim
 import torch
 from torch import nn
 
 from detrt import __version__
 from detrt.canvas import Size
+from detrt.errors import needs_extra
 from detrt.export.functions import attach_functions
 from detrt.export.panoptic import PanopticDetr
 from detrt.manifest import INPUTS, OUTPUTS, PANOPTIC_OUTPUTS
@@ -18,6 +18,9 @@ from detrt.operators import IR_VERSION, OPSET
 
 
 def trace(module: nn.Module, canvas: Size, batch: int) -> onnx.ModelProto:
+    with needs_extra("export", "Exporting a model"):
+        import onnxsim  # late, since the GPU benchmark uses the models without it
+
     image = torch.zeros(batch, canvas[1], canvas[0], 3, dtype=torch.uint8)
     size = torch.tensor([canvas] * batch, dtype=torch.int32)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

@@ -38,6 +38,8 @@ class ProfiledBackend(Backend, Protocol):
 def unpack(outputs: Sequence[NDArray[Any]], sizes: Sequence[tuple[Size, Size]], manifest: Manifest) -> list[Detections]:
     """Copies out of the model's padded outputs. `sizes` has each frame's scaled size, then its own."""
     (boxes, scores, classes, counts, *masks), labels = outputs, manifest.labels
+    exact = counts >= 0  # a plugin-free plan that ran out of NMS passes gives -1 - count
+    counts = np.where(exact, counts, -1 - counts)
     if classes.max() >= len(labels) and (classes[np.arange(classes.shape[1]) < counts[:, None]] >= len(labels)).any():
         raise EngineError(
             f"The model gives more classes than the {len(labels)} that it has labels for. Export it again."
@@ -46,7 +48,7 @@ def unpack(outputs: Sequence[NDArray[Any]], sizes: Sequence[tuple[Size, Size]], 
     for i, (size, n) in enumerate(zip(sizes, counts.tolist(), strict=False)):
         rows, panoptic = (scores[i, :n].copy(), classes[i, :n].copy()), manifest.panoptic
         segments = Segments.settle(masks[0][i], masks[1][i], *rows, size, panoptic) if panoptic else None
-        found.append(Detections(rescale(boxes[i, :n], *size), *rows, labels, segments))
+        found.append(Detections(rescale(boxes[i, :n], *size), *rows, labels, segments, bool(exact[i])))
     return found
 
 

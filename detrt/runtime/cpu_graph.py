@@ -6,7 +6,7 @@ from onnx import TensorProto, helper
 
 from detrt.engines.graph import attributes, detection_nodes, tensor_types
 from detrt.engines.lowering import define, operator_of
-from detrt.engines.plugin_free import roi_align_graph
+from detrt.engines.plugin_free.roi_align import has_standard_form, roi_align_graph
 from detrt.engines.rewriting import Writer, rewrite
 from detrt.operators import MultiLevelRoIAlign
 from detrt.runtime.winograd import winograd
@@ -104,8 +104,8 @@ def speed_up(model: onnx.ModelProto) -> onnx.ModelProto:
     for node in detection_nodes(model):
         op = operator_of(node)
         # ONNX Runtime's RoiAlign reads one channel at a time. Gathering whole pixels is several times faster.
-        if isinstance(op, MultiLevelRoIAlign) and op.sampling_ratio and not op.max_pooling:
-            define(model, node, roi_align_graph(op, [types[name] for name in node.input], _GATHERED))
+        if isinstance(op, MultiLevelRoIAlign) and has_standard_form(op):
+            define(model, node, roi_align_graph(op, [types[name] for name in node.input], _GATHERED, by_matmul=True))
     model.opset_import.append(helper.make_opsetid(_CONTRIB, 1))
     for rule in stem, planar, pointwise, attention, winograd:
         rewrite(model, rule)

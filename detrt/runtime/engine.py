@@ -9,6 +9,7 @@ from detrt.cuda.driver import Driver
 from detrt.cuda.launchers import kernels_for
 from detrt.cuda.machine import open_driver
 from detrt.engines import plugins
+from detrt.engines.compiled_cache import CompiledCache
 from detrt.engines.library import Library, load_library
 from detrt.engines.sidecar import Sidecar
 from detrt.errors import EngineError, GpuUnavailableError
@@ -18,7 +19,7 @@ from detrt.runtime.gpu import GpuBackend, tensor_specs
 def _cannot_load(library: Library, path: Path, sidecar: Sidecar) -> EngineError:
     return EngineError(
         f"{library} cannot load {path}: {library.recent_errors()}. "
-        f"Free some GPU memory, or rebuild it: {sidecar.rebuild_command}"
+        f"Free some GPU memory, or rebuild it: {sidecar.rebuild_command(path)}"
     )
 
 
@@ -36,7 +37,8 @@ class TensorRTExecutor:
     ) -> None:
         self._library, self._driver = library, driver
         self._scratch: list[int] = []
-        self.description = f"{library} ({sidecar.precision.upper()})"
+        self._dependencies: list[Any] = []
+        self.description = f"{library} ({sidecar.description})"
         self._context: Any = None
         self._engine = _deserialize(library, path, sidecar)
         try:
@@ -51,9 +53,11 @@ class TensorRTExecutor:
         wanted = {name: (shape, getattr(library.api, kind.name)) for name, (shape, kind) in specs.items()}
         if differing := [name for name in wanted | found if wanted.get(name) != found.get(name)]:
             raise EngineError(
-                f"{path} does not match its sidecar in the tensor {differing[0]}. Rebuild it: {sidecar.rebuild_command}"
+                f"{path} does not match its sidecar in the tensor {differing[0]}. "
+                f"Rebuild it: {sidecar.rebuild_command(path)}"
             )
-        self._context = library.create_context(self._engine, self._allocate)
+        compiled = CompiledCache("runtime", str(library), self._driver.device, sidecar.sha256)
+        self._context = library.create_context(self._engine, self._allocate, compiled, self._dependencies)
         if self._context is None or not all(self._context.set_tensor_address(name, addresses[name]) for name in specs):
             raise _cannot_load(library, path, sidecar)
 
@@ -84,7 +88,9 @@ class TensorRTExecutor:
         return list(times)
 
     def close(self) -> None:
-        self._context = self._engine = None  # in this order: the first needs the second
+        self._context = None  # first, since it needs the others
+        self._dependencies.clear()
+        self._engine = None
         while self._scratch:
             self._driver.free(self._scratch.pop())
 

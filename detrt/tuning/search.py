@@ -172,14 +172,25 @@ class Search:
             for step in self._predicted(INT8)
             if step.estimate.loss <= _BASE_SHARE * self._max_drop and step.estimate.cautious <= self._max_drop
         ]
-        (self._base,) = self._measure([harmless[-1].levers]) if harmless[-1].levers else [self.original]
+        try:
+            (self._base,) = self._measure([harmless[-1].levers]) if harmless[-1].levers else [self.original]
+        except UnusableError as error:
+            log.warning("Left out: %s", error)
+
+    def _try_together(self, ladders: Ladders) -> None:
+        """All their rungs at once, which shares the trunk's work. If one is unusable, each ladder goes alone."""
+        try:
+            self._try([(title, rung) for title, ladder in ladders.items() for rung in ladder])
+        except UnusableError:
+            for title, ladder in ladders.items():
+                self._descend(title, ladder)
 
     def _alone(self, heads: Ladders, trunk: Ladders) -> None:
         for title in INT8, SIZE:
             self._descend(title, trunk.get(title, []))
         self._rebase()
         if heads:
-            self._try([(title, rung) for title, ladder in heads.items() for rung in ladder])
+            self._try_together(heads)
             self._rebase()
         for title in (title for title in trunk if title not in (INT8, SIZE)):
             self._descend(title, trunk[title])

@@ -3,21 +3,22 @@
 import logging
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from detrt.canvas import Size, round_canvas
 from detrt.cuda.launchers import kernels_for
 from detrt.cuda.machine import has_nvidia_gpu, open_driver
 from detrt.detections import Image, size_of
+from detrt.engines.fallbacks import require_precision
 from detrt.engines.library import load_library
 from detrt.errors import DetrtError, GpuUnavailableError
 from detrt.export.names import classify
 from detrt.files import require_file
-from detrt.matching import ENGINE
 from detrt.runtime.backend import Backend, Pending, ProfiledBackend
-from detrt.runtime.cpu import CpuBackend
-from detrt.workflows.cache import engine_for, named_model
 from detrt.workflows.canvases import Canvases
+from detrt.workflows.prepared import engine_for, named_model
 
 log = logging.getLogger(__name__)
 
@@ -75,11 +76,6 @@ def file_for(model: str | Path, like: Size | None, canvas: Size | None) -> Path:
     return onnx_file(round_canvas(canvas) if canvas else rule.canvas_for(like))
 
 
-def require_precision(precision: str | None) -> None:
-    if precision not in (None, *ENGINE):
-        raise DetrtError(f"--precision is {precision}. Choose fp32, fp16 or int8.")
-
-
 def _require_runs_at(precision: str | None, path: Path, kind: str) -> None:
     """An engine and a calibrated file have one precision, and the CPU has no FP16."""
     if precision is None:
@@ -101,16 +97,36 @@ def _require_runs_at(precision: str | None, path: Path, kind: str) -> None:
         raise DetrtError("The CPU back end has no FP16. Leave out --precision.")
 
 
+def _load_engine(path: Path) -> ProfiledBackend:
+    """An engine that was built elsewhere gets its check now."""
+    from detrt.engines.sidecar import Sidecar
+    from detrt.runtime.engine import open_engine
+
+    sidecar = Sidecar.load(path)
+    if sidecar.references:
+        from detrt.workflows.checks import conclude
+        from detrt.workflows.engine_check import examine_engine
+
+        findings = examine_engine(path, sidecar, sidecar.references)
+        cure = f"Build it on this GPU, where safer settings can be tried: {sidecar.rebuild_command(path)}"
+        checked = conclude(findings.agreements, str(path), cure)
+        with suppress(OSError):  # in a read-only folder, each load checks again
+            replace(sidecar, checked=checked, references=[]).save(path)
+    elif not sidecar.checked:
+        log.warning("%s is unchecked. Run a checked one: %s --check IMAGES", path.name, sidecar.rebuild_command(path))
+    return open_engine(path, sidecar)
+
+
 def open_backend(path: Path, kind: str, precision: str | None = None) -> ProfiledBackend:
     require_file(path)
     _require_runs_at(precision, path, kind)
     backend: ProfiledBackend
     if kind == "cpu":
+        from detrt.runtime.cpu import CpuBackend  # an engine starts sooner without ONNX and its runtime
+
         backend = CpuBackend(path)
     else:
-        from detrt.workflows.build import load_engine
-
-        backend = load_engine(path if is_engine(path) else engine_for(path, precision))
+        backend = _load_engine(path if is_engine(path) else engine_for(path, precision))
     log.info("Running %s with %s.", path.name, backend.description)
     return backend
 

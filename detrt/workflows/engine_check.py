@@ -1,9 +1,10 @@
 """Compares an engine's detections with the FP32 model's."""
 
 import base64
+import time
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,15 +25,14 @@ from detrt.runtime.engine import open_engine
 from detrt.runtime.gpu import SLOTS
 from detrt.runtime.sources import decode_image, read_image
 from detrt.segment_matching import LIKE_MASKS, compare_segments
-from detrt.workflows.checks import conclude
 
 Reference = dict[str, Any]  # as the sidecar stores it
 
-_CURES = {
-    "fp32": "Try another TensorRT release.",
-    "fp16": "Build it with --precision fp32.",
-    "int8": "Calibrate on frames like those of the check, or build the original model with --precision fp16.",
-}
+
+@dataclass(frozen=True)
+class EngineFindings:
+    agreements: dict[str, Agreement]  # by what was compared
+    milliseconds: float  # from one frame to its boxes
 
 
 def confident(reference: Reference) -> int:
@@ -62,7 +62,7 @@ def make_references(model: Path, images: Sequence[Path]) -> list[Reference]:
     return sorted(references, key=confident, reverse=True)
 
 
-def _compare(path: Path, sidecar: Sidecar, references: Sequence[Reference]) -> dict[str, Agreement]:
+def _compare(path: Path, sidecar: Sidecar, references: Sequence[Reference]) -> EngineFindings:
     manifest = sidecar.manifest
     with reading(sidecar_path(path), "Build the engine again."):
         frames = [decode_image(base64.b64decode(entry["jpeg"]), "A reference image") for entry in references]
@@ -72,7 +72,9 @@ def _compare(path: Path, sidecar: Sidecar, references: Sequence[Reference]) -> d
         # A video's frames replay a CUDA graph. It is captured on blank frames, so that stale output fails.
         for _ in range(2 * SLOTS):
             detect_each(backend, [np.zeros_like(frames[0])])
+        began = time.perf_counter()
         replayed = detect_each(backend, frames[:1])
+        milliseconds = 1000 * (time.perf_counter() - began)
     results = {
         title: compare(zip(expected, found, strict=False), ENGINE[sidecar.precision], manifest.max_detections)
         for title, found in (("against the FP32 model", first_sight), ("on a repeated frame size", replayed))
@@ -83,7 +85,7 @@ def _compare(path: Path, sidecar: Sidecar, references: Sequence[Reference]) -> d
                 (_with_segments(*sides), sides[2]) for sides in zip(expected, references, first_sight, strict=True)
             ]
         results["of the segments"] = compare_segments(pairs, LIKE_MASKS)
-    return results
+    return EngineFindings(results, milliseconds)
 
 
 def _with_segments(expected: Detections, reference: Reference, like: Detections) -> Detections:
@@ -93,7 +95,6 @@ def _with_segments(expected: Detections, reference: Reference, like: Detections)
     return replace(expected, segments=replace(like.segments, id=ids, cells=cells))
 
 
-def check_engine(path: Path, sidecar: Sidecar, references: Sequence[Reference], subject: str) -> bool:
-    """Loads it afresh, in a process that it may crash. Raises on disagreement; False if nothing can be told."""
-    results = in_child("The engine's check", _compare, path, sidecar, references)
-    return conclude(results, subject, _CURES[sidecar.precision])
+def examine_engine(path: Path, sidecar: Sidecar, references: Sequence[Reference]) -> EngineFindings:
+    """Loads it afresh, in a process that it may crash, and runs the references' frames."""
+    return in_child("The engine's check", _compare, path, sidecar, references)

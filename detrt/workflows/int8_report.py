@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from detrt.cache import scratch_folder
 from detrt.cuda.driver import CudaError
-from detrt.engines.builder import Job, build_plan
+from detrt.engines.builder import BuildJob, build_plan
 from detrt.engines.child import in_child
 from detrt.engines.sidecar import Sidecar
 from detrt.errors import DetrtError
 from detrt.evaluation.latency import take_turns
-from detrt.files import scratch_folder
 from detrt.runtime.backend import detect_each
 from detrt.runtime.engine import layer_precisions, open_engine
 from detrt.runtime.sources import read_image
@@ -30,15 +30,16 @@ def _time(int8: Path, fp16: Path, sidecar: Sidecar, image: Path) -> list[float]:
     return [statistics.median(each) for each in times.values()]
 
 
-def report_int8(path: Path, sidecar: Sidecar, job: Job, image: Path) -> None:
+def report_int8(path: Path, sidecar: Sidecar, job: BuildJob, image: Path) -> None:
     """The engine is checked and written already, so a failure here costs only the report."""
     try:
         counts = in_child("Inspecting the engine", layer_precisions, path, sidecar)
         log.info("Layers built: %s.", ", ".join(f"{n} {kind}" for kind, n in counts.most_common()) or "not reported")
         log.info("%s is ready. Building an FP16 engine to time it against; Ctrl-C skips this.", path)
         with scratch_folder() as folder:
-            rival = Path(folder, "fp16.engine")
-            in_child("The FP16 build", build_plan, replace(job, plan=str(rival), precision="fp16"))
+            rival = folder / "fp16.engine"
+            at_fp16 = replace(job.settings, precision="fp16")
+            in_child("The FP16 build", build_plan, replace(job, plan=str(rival), settings=at_fp16))
             int8, fp16 = in_child("The timing", _time, path, rival, sidecar, image)
     except (DetrtError, CudaError, OSError) as error:
         log.warning("The engine could not be compared with FP16. %s", error)

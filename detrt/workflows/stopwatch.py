@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from detrt.detections import Image
+from detrt.engines.graph import load_model
 from detrt.evaluation.latency import take_turns
 from detrt.runtime.backend import Backend, detect_each
 from detrt.runtime.cpu import CpuBackend
@@ -24,7 +25,10 @@ class Stopwatch:
         self._turns = min(max(round(_ENOUGH_MS / once), _MIN_TURNS), _MAX_TURNS)
 
     def _open(self, path: Path) -> Backend:
-        return CpuBackend(path) if self._kind == "cpu" else open_backend(path, self._kind)
+        if self._kind == "cpu":
+            return CpuBackend(path)
+        calibrated = load_model(path)[1].quantization  # its time at a safer precision would say nothing of INT8
+        return open_backend(path, self._kind, "int8" if calibrated else None)
 
     def _take_turns(self, backends: list[Backend], turns: int) -> list[float]:
         contenders = {str(number): partial(detect_each, backend) for number, backend in enumerate(backends)}

@@ -6,18 +6,20 @@ import math
 import platform
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from detrt.cache import cached
 from detrt.calibration.gate import Gate
 from detrt.calibration.network import Network
 from detrt.detections import Detections, Image
 from detrt.engines.graph import load_model
 from detrt.engines.integrity import sealed
+from detrt.errors import DetrtError
 from detrt.evaluation.coco import Dataset
 from detrt.evaluation.passes import batches_of
 from detrt.evaluation.sampling import Sample, paths_of
@@ -28,14 +30,23 @@ from detrt.tuning.judging import Detected, estimated_loss
 from detrt.tuning.levers import Levers, UnusableError, as_flags
 from detrt.tuning.search import OutOfTimeError, Trial
 from detrt.tuning.shrinker import Shrinker
-from detrt.workflows.cache import cached, code_version
-from detrt.workflows.checks import CheckFailedError
 from detrt.workflows.origin import Origin
 from detrt.workflows.stopwatch import Stopwatch
 
 log = logging.getLogger(__name__)
 
 _SHARE_FOR_SINGLE_LEVERS = 0.65  # of the time
+
+
+@contextmanager
+def _as_unusable(variants: Sequence[Levers]) -> Iterator[None]:
+    """A variant that cannot be made, built or run is left out of the search. The original's failure ends it."""
+    try:
+        yield
+    except DetrtError as error:
+        if isinstance(error, UnusableError) or not any(variants):
+            raise
+        raise UnusableError(f"{'; '.join(map(as_flags, variants))}: {error}") from error
 
 
 class Trials:
@@ -52,9 +63,8 @@ class Trials:
         """There is a `stopwatch` if the `target` back end is at hand. The original is measured at once."""
         self._origin, self._paths, self._target, self._stopwatch = origin, paths_of(samples), target, stopwatch
         self._folder, self._shrinker = folder, Shrinker(origin.trace, self._paths, target, self._batches)
-        version = code_version("calibration", "evaluation", "export", "runtime", "tuning", "workflows")
         machine = stopwatch and (stopwatch.description, platform.node(), usable_cores())
-        self._key = sha256(origin.path), [sample.digest for sample in samples], target, machine, version
+        self._key = sha256(origin.path), [sample.digest for sample in samples], target, machine
         self._done: dict[str, Trial] = {}
         self._deadline = self._singles_deadline = self._last_deadline = math.inf
         self.original_seconds = 0.0  # that it took to measure
@@ -89,14 +99,12 @@ class Trials:
 
     def time(self, levers: Levers, rounds: int = 1) -> tuple[float, float]:
         assert self._stopwatch
-        return self._stopwatch.time(self.file(levers) if levers else None, rounds)
+        with _as_unusable([levers]):
+            return self._stopwatch.time(self.file(levers) if levers else None, rounds)
 
     def _ms(self, levers: Levers) -> float:
         """At the speed that the machine had for the original."""
-        try:
-            before, after = self.time(levers)
-        except CheckFailedError as error:  # of its engine
-            raise UnusableError(str(error)) from error
+        before, after = self.time(levers)
         return self.original.cost * after / before if levers else after
 
     def measure(self, variants: Sequence[Levers], *, finalists: bool = False) -> list[Trial]:
@@ -105,7 +113,8 @@ class Trials:
         names = [f"{as_flags(levers)} {timed}" for levers in variants]
         if not self._done.keys() >= set(names):
             self._deadline = self._last_deadline if finalists else self._singles_deadline
-            file = cached("trials.json", (self._key, names), partial(self._record, variants, timed, finalists))
+            with _as_unusable(variants):
+                file = cached("trials.json", (self._key, names), partial(self._record, variants, timed, finalists))
             record = json.loads(file.read_bytes())
             self.original_seconds = self.original_seconds or record["seconds"]
             self._shrinker.sensitivities |= record["sensitivities"]

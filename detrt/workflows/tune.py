@@ -11,18 +11,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from detrt.cache import scratch_folder
 from detrt.calibration.gate import Gate
 from detrt.calibration.split import MIN_FRAMES, split
 from detrt.errors import DetrtError
 from detrt.evaluation.coco import Dataset
 from detrt.evaluation.passes import detect_all
 from detrt.evaluation.sampling import DEFAULT_FRAMES, Sample, evenly, paths_of, sampled
-from detrt.files import atomic, require_onnx_output, require_output, scratch_folder
+from detrt.files import atomic, require_onnx_output, require_output
 from detrt.progress import Pace
 from detrt.runtime.cpu import CpuBackend
 from detrt.runtime.sources import read_image
 from detrt.tuning.judging import Finding, held_out
-from detrt.tuning.levers import FITTED, Levers, as_flags
+from detrt.tuning.levers import FITTED, Levers, UnusableError, as_flags
 from detrt.tuning.report import describe, page, summary
 from detrt.tuning.search import Search, Trial
 from detrt.workflows.backends import choose_backend
@@ -94,7 +95,7 @@ def tune(
 
     with ExitStack() as stack:
         samples = stack.enter_context(sampled(sources, frames, duration, MIN_FRAMES))
-        folder, parts = Path(stack.enter_context(scratch_folder())), split(samples)
+        folder, parts = stack.enter_context(scratch_folder()), split(samples)
         choosing = parts.ranges + parts.sensitivity
         few = paths_of(evenly(choosing, CHECK_IMAGES_FROM_DATA))
         origin, stopwatch = Origin(model, options, folder, few, dataset.path if dataset else None), None
@@ -186,7 +187,11 @@ def _choose(search: Search, trials: Trials, goal: Goal) -> tuple[Trial | None, d
     for trial in search.candidates:
         if trial.ms is None:
             return trial, {"original_ms": None, "ms": None, "speed_up": trials.original.work / trial.work}
-        before, after = trials.time(trial.levers, _FINAL_TIMING_ROUNDS)
+        try:
+            before, after = trials.time(trial.levers, _FINAL_TIMING_ROUNDS)
+        except UnusableError as error:
+            log.warning("Left out: %s", error)
+            continue
         if after <= (goal.max_latency or before):
             return trial, {"original_ms": before, "ms": after, "speed_up": before / after}
     return None, None

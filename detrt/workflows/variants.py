@@ -5,17 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from detrt.cache import cached
 from detrt.calibration.gate import UnjudgedError
 from detrt.canvas import Size
 from detrt.engines.graph import load_model
 from detrt.engines.sidecar import Sidecar
-from detrt.errors import DetrtError
+from detrt.errors import DetrtError, EngineError
 from detrt.files import sha256
 from detrt.runtime.backend import ProfiledBackend
 from detrt.workflows.backends import choose_backend, file_for, is_engine, open_backend, require_named
-from detrt.workflows.cache import cached, code_version, engine_for
 from detrt.workflows.calibrate import calibrate
 from detrt.workflows.checks import CheckFailedError, Paths, as_list
+from detrt.workflows.prepared import engine_for
 
 log = logging.getLogger(__name__)
 
@@ -55,11 +56,20 @@ def variants_of(
         else:
             if kind == "cpu" and "fp16" in precisions:
                 log.warning("The CPU back end has no FP16, so %s is timed at FP32 in its place.", model)
-            wanted = ("fp32" if (kind, each) == ("cpu", "fp16") else each for each in precisions or ["fp16"])
+            wanted = ("fp32" if (kind, each) == ("cpu", "fp16") else each for each in precisions)
             variants += [_make(str(model), each, kind, path, calib) for each in dict.fromkeys(wanted)]
+            if not precisions:
+                variants.append(_as_run_would(str(model), kind, path))
         if precisions and variants[-1].precision not in (*precisions, "fp32" if kind == "cpu" else None):
             log.warning("%s is %s already, whatever --precision says.", model, variants[-1].precision.upper())
     return variants
+
+
+def _as_run_would(name: str, kind: str, path: Path) -> Variant:
+    if kind == "cpu":
+        return Variant(name, "fp32", kind, path)
+    engine = engine_for(path)
+    return Variant(name, Sidecar.load(engine).precision, kind, engine)
 
 
 def _make(name: str, precision: str, kind: str, path: Path, calib: Paths) -> Variant:
@@ -67,7 +77,7 @@ def _make(name: str, precision: str, kind: str, path: Path, calib: Paths) -> Var
         if precision == "int8":
             path = _calibrated(path, as_list(calib), kind)
         return Variant(name, precision, kind, engine_for(path, precision) if kind == "tensorrt" else path)
-    except (CheckFailedError, UnjudgedError) as error:
+    except (CheckFailedError, EngineError, UnjudgedError) as error:
         return Variant(name, precision, kind, path, str(error))
 
 
@@ -78,7 +88,7 @@ def _calibrated(model: Path, sources: Sequence[str | Path], target: str) -> Path
         file for source in map(Path, sources) for file in (sorted(source.iterdir()) if source.is_dir() else [source])
     ]
     content = [sha256(file) for file in files if file.is_file()]
-    key = sha256(model), content, target, code_version("calibration", "runtime")
+    key = sha256(model), content, target
     return cached(
         f"{model.stem.lstrip('.')}.int8.onnx",
         key,

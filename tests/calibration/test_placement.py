@@ -10,6 +10,7 @@ from onnx import numpy_helper
 
 from detrt import build_engine
 from detrt.engines.builder import prepare
+from detrt.engines.fallbacks import BuildSettings
 from detrt.engines.graph import manifest_of
 from detrt.engines.int8 import remove_qdq
 from detrt.matching import ENGINE, SAME_PIXELS, compare
@@ -41,7 +42,7 @@ def test_all_blocks_in_int8_detect_the_same_things(case, target):
 def test_the_graph_that_tensorrt_is_given_keeps_its_rules(case, strongly_typed):
     library = SimpleNamespace(strongly_typed=lambda precision: strongly_typed)
     for blocks in case.network.blocks, case.network.blocks[::2]:
-        model = prepare(case.apply(blocks), library, "int8", use_plugins=True)
+        model = prepare(case.apply(blocks), library, BuildSettings("int8", plugins=True))
         assert faults(model) == set()
         int8 = [
             tensor for tensor in model.graph.initializer if tensor.data_type == tensor.INT8 and len(tensor.dims) > 1

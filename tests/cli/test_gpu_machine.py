@@ -128,7 +128,7 @@ def test_a_plugin_failure_falls_back_and_a_capture_failure_too(
     detrt, machine, tiny_onnx, scenes, clip, tmp_path, fault
 ):
     built = detrt("build", tiny_onnx, "-o", "a.engine", "--check", scenes, env=machine(DOUBLE_FAULT=fault))
-    assert "The build with plugins failed" in built.stderr
+    assert "The build at FP16 failed" in built.stderr
     assert "SIGABRT" in built.stderr
     assert json.loads((tmp_path / "a.engine.json").read_text())["plugins"] == {}
     ran = detrt("run", "a.engine", clip, "--conf", "0.1", "-o", "gpu.jsonl", env=machine(DOUBLE_FAULT="synchronises"))
@@ -147,11 +147,10 @@ def test_a_plugin_failure_falls_back_and_a_capture_failure_too(
 )
 def test_a_failed_build_explains_and_writes_nothing(detrt, machine, tiny_onnx, scenes, tmp_path, fault, message):
     (tmp_path / "a.engine").write_text("old")
-    done = detrt(
-        "build", tiny_onnx, "-o", "a.engine", "--check", scenes / "0.png", env=machine(DOUBLE_FAULT=fault), fails=True
-    )
+    options = "--check", scenes / "0.png", "--precision", "fp32", "--no-plugins"
+    done = detrt("build", tiny_onnx, "-o", "a.engine", *options, env=machine(DOUBLE_FAULT=fault), fails=True)
     assert message in done.stderr.splitlines()[-1]
-    assert ("without plugins" in done.stderr) == (fault != "killed")
+    assert ("None of 2 builds passed" in done.stderr) == (fault != "killed")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
@@ -187,7 +186,7 @@ def test_an_rtx_engine_from_elsewhere_is_checked_on_first_load(detrt, machine, t
     assert "against the FP32 model: passed" in detrt("run", "a.engine", image, env=env).stderr
     assert (json.loads(file.read_text())["checked"], json.loads(file.read_text())["references"]) == (True, [])
     assert (
-        "and sm_89. Rebuild it: detrt build tiny.onnx"
+        f"and sm_89. Rebuild it: detrt build {tiny_onnx}"
         in detrt("run", "a.engine", image, env=env | {"HOST_CUDA_CAPABILITY": "89"}, fails=True).stderr
     )
     assert "On the CPU, run tiny.onnx" in detrt("run", "a.engine", image, fails=True).stderr

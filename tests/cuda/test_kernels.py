@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from detrt.cuda import on_arrays
+from detrt.cuda.launchers import Pyramid, kernels_for
 from detrt.operators import MAX_TOP_K, BatchedNMS, MultiLevelRoIAlign
 from tests import oracles
 
@@ -52,6 +53,18 @@ def test_roi_align_is_torchvisions(driver, dtype, layout, channels, kind):
     op, boxes, features, expected = oracles.roi_align_case(kind, channels, dtype)
     found = on_arrays.roi_align(driver, op, boxes, features, layout)
     np.testing.assert_allclose(found, expected, atol=2e-3 if dtype == np.float16 else 5e-5)
+
+
+def test_roi_align_takes_boxes_by_level_and_position(driver):
+    op = MultiLevelRoIAlign(1, 1, 1, 0, (1.0, 0.5), (0.0, 100.0))
+    corners = [(40, 40, 20), (30, 20, 4), (50, 0, 4), (0, 0, 20), (2, 21, 4), (2, 21, 4)]  # x, y and side
+    boxes = np.array([[[x, y, x + side, y + side] for x, y, side in corners]] * 2, np.float32)
+    features = [np.zeros((2, 1, side, side), np.float32) for side in (64, 32)]
+    pooled, order = np.empty((2, 6, 1, 1, 1), np.float32), np.empty((2, 6), np.int32)
+    with on_arrays.on_device(driver, [boxes, *features], [pooled, order]) as (source, target, stream):
+        pyramid = Pyramid(source[1:], [level.shape for level in features], False, 0)
+        kernels_for(driver).roi_align(op, source[0], 6, pyramid, *target, stream)
+    assert order.tolist() == [[2, 4, 5, 1, 3, 0], [8, 10, 11, 7, 9, 6]]
 
 
 def test_roi_align_samples_bin_centres_with_no_half_pixel_shift(driver):

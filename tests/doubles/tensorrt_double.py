@@ -2,8 +2,9 @@
 
 Each double may use only the names of the real class in that version, with a number of arguments that the
 real method takes. A plan holds the graph; ONNX Runtime runs its dense parts, and our plugins the rest.
-DOUBLE_FAULT makes things go wrong, and DOUBLE_LOG names a file that records each build's settings
-(with .int8 added for a quantised graph).
+DOUBLE_FAULT makes things go wrong, and DOUBLE_NEEDS names a setting without which no engine is right. DOUBLE_LOG names
+a file that records each build's settings (with .int8 added for a quantised graph), and DOUBLE_COMPILED one that gains
+a line whenever TensorRT-RTX would compile its kernels.
 """
 
 import ctypes
@@ -26,6 +27,7 @@ from detrt.engines.graph import detection_nodes, tensor_types
 from tests.doubles import plugin_host
 from tests.doubles.bindings import real_bindings
 from tests.doubles.executors import tensors_at
+from tests.doubles.parser_layers import parse_layers
 
 
 def _takes(real_method, count):
@@ -60,6 +62,21 @@ def _fault(name):
     return os.environ.get("DOUBLE_FAULT") == name
 
 
+def _meets_need(network, flags):
+    graph = network._model.graph
+    types = tensor_types(graph)
+    in_half = {node.op_type for node in graph.node if types.get(node.output[0], [0])[0] == onnx.TensorProto.FLOAT16}
+    return {
+        None: True,
+        "PREFER": "OBEY_PRECISION_CONSTRAINTS" not in flags,
+        "no fusion": "-peep:fc_h_fusion=off" in os.environ.get("__LUNOWUD", ""),
+        "no plugins": not network._layers,
+        "FP32 transformer": not in_half & {"MatMul", "Gemm", "Softmax"},
+        "no INT8": all(node.op_type != "QuantizeLinear" for node in graph.node),
+        "FP32": not in_half and "FP16" not in flags,
+    }[os.environ.get("DOUBLE_NEEDS")]
+
+
 def make_tensorrt(version, libcuda):
     rtx = version == "rtx"
     real = importlib.import_module("tensorrt_rtx_bindings") if rtx else real_bindings(version)
@@ -79,7 +96,13 @@ def make_tensorrt(version, libcuda):
             return registry.setdefault((creator.name, creator.plugin_version, namespace), creator) is creator
 
     class Network(specced(real.INetworkDefinition)):
-        num_layers = 0  # pinning is tested on a real network, from TensorRT-RTX
+        @property
+        def num_layers(self):
+            self._parsed = vars(self).get("_parsed") or parse_layers(real, self._model)
+            return len(self._parsed)
+
+        def get_layer(self, index):
+            return self._parsed[index]
 
     class Parser(specced(real.OnnxParser)):
         num_errors = 1
@@ -158,7 +181,9 @@ def make_tensorrt(version, libcuda):
                 os.kill(os.getpid(), signal.SIGKILL)
             if _fault("plugins crash") and network._layers:
                 os.abort()
-            if _fault("no plan"):
+            sound = _meets_need(network, {flag.name for flag in config._flags})
+            refuses = os.environ.get("DOUBLE_NEEDS") in ("PREFER", "FP32 transformer")  # the others give wrong boxes
+            if _fault("no plan") or (refuses and not sound):
                 self._logger.log(real.ILogger.ERROR, "no tactic fits")
                 return None
             if log := os.environ.get("DOUBLE_LOG"):
@@ -171,7 +196,7 @@ def make_tensorrt(version, libcuda):
                 quantised = any(node.op_type == "QuantizeLinear" for node in model.graph.node)
                 Path(log + ".int8" * quantised).write_text(json.dumps(facts))
             detailed = vars(config).get("profiling_verbosity") == real.ProfilingVerbosity.DETAILED
-            return memoryview(pickle.dumps((model, network._layers, detailed)))
+            return memoryview(pickle.dumps((model, network._layers, detailed, sound)))
 
     class Context(specced(real.IExecutionContext)):
         def set_tensor_address(self, name, address):
@@ -200,7 +225,7 @@ def make_tensorrt(version, libcuda):
             if self._steps is None:
                 libcuda.cuStreamSynchronize(ctypes.c_void_p(stream))  # a first run may do what capture forbids
                 self._steps = plugin_host.program(trt, registry, libcuda, *self._plan[:2], self._tensors)
-                if _fault("wrong boxes"):
+                if _fault("wrong boxes") or not self._plan[3]:
                     boxes = self._tensors["boxes"]
                     self._steps.append(plugin_host.on_stream(libcuda, lambda: boxes.__iadd__(15)))
             if _fault("synchronises") and libcuda.cuStreamSynchronize(ctypes.c_void_p(stream)):
@@ -217,7 +242,7 @@ def make_tensorrt(version, libcuda):
         def get_engine_information(self, format):
             """One layer per convolution, in this version's schema."""
             assert format == real.LayerInformationFormat.JSON
-            model, _, detailed = self._plan
+            model, _, detailed, _ = self._plan
             rounded = {node.output[0] for node in model.graph.node if node.op_type == "DequantizeLinear"}
             layers = []
             for node in (node for node in model.graph.node if node.op_type == "Conv"):
@@ -225,6 +250,35 @@ def make_tensorrt(version, libcuda):
                 tensor = {"Format/Datatype": f"Channel major {old} format"} if version == "10.3" else {"Datatype": new}
                 layers.append({"LayerType": "CaskConvolution", "Inputs": [tensor]} if detailed else node.name)
             return json.dumps({"Layers": layers})
+
+    if rtx:
+
+        class RuntimeCache(specced(real.IRuntimeCache)):
+            _kernels = b""
+
+            def deserialize(self, blob):
+                self._kernels = blob if blob == b"kernels" else b""
+                return bool(self._kernels)
+
+            def serialize(self):
+                return memoryview(self._kernels)
+
+        class RuntimeConfig(specced(real.IRuntimeConfig)):
+            def set_execution_context_allocation_strategy(self, strategy):
+                self._strategy = strategy
+
+            def create_runtime_cache(self):
+                return RuntimeCache()
+
+            def set_runtime_cache(self, cache):
+                self._cache = cache
+                return True
+
+            def _compile(self):
+                if not self._cache._kernels:
+                    with Path(os.environ.get("DOUBLE_COMPILED", os.devnull)).open("a") as file:
+                        file.write("compiled\n")
+                self._cache._kernels = b"kernels"
 
     class Engine(specced(real.ICudaEngine)):
         def create_engine_inspector(self):
@@ -248,7 +302,15 @@ def make_tensorrt(version, libcuda):
 
         device_memory_size_v2 = 4096
 
+        if rtx:
+
+            def create_runtime_config(self):
+                return RuntimeConfig()
+
         def create_execution_context(self, strategy=strategies.STATIC):
+            if rtx and isinstance(config := strategy, RuntimeConfig):
+                strategy = config._strategy
+                config._compile()
             if rtx and strategy != strategies.USER_MANAGED:  # as its REQUIRE_USER_ALLOCATION demands
                 return None
             context = Context()

@@ -80,7 +80,8 @@ def test_under_builder_flags_box_arithmetic_is_pinned_and_the_trunk_is_free(rtx,
     real_layer, trt, pinned = bindings.real_bindings("10.3").ILayer, rtx.api, set()
     model, _ = load_model(tiny_onnx)
     half.mark_trunk(model)
-    data = lowering.to_standard_operators(model).SerializeToString()
+    model = lowering.to_standard_operators(model)
+    data = model.SerializeToString()
     builder = trt.Builder(rtx.logger)
     network = rtx.create_network(builder, "fp16")
     parser = trt.OnnxParser(network, rtx.logger)
@@ -99,7 +100,9 @@ def test_under_builder_flags_box_arithmetic_is_pinned_and_the_trunk_is_free(rtx,
             assert value == trt.float32
             pinned.add(self.layer.name)
 
-    pin_outside_trunk(trt, type("Network", (), {"num_layers": network.num_layers, "get_layer": Layer}))
+    pin_outside_trunk(
+        trt, type("Network", (), {"num_layers": network.num_layers, "get_layer": Layer}), half.trunk_tensors(model)
+    )
     layers = [network.get_layer(index) for index in range(network.num_layers)]
 
     def names(*kinds):
@@ -111,7 +114,8 @@ def test_under_builder_flags_box_arithmetic_is_pinned_and_the_trunk_is_free(rtx,
         x.name for x in layers if x.type.name == "ELEMENTWISE" and x.get_input(0).dtype == trt.float32
     } - pinned == {x.name for x in layers if x.type.name == "ELEMENTWISE" and half.TRUNK_MARK in x.name}
     assert not pinned & names("CONVOLUTION", "RESIZE")
-    assert names("TOPK", "UNARY", "SELECT", "SOFTMAX", "GATHER") <= pinned
+    assert names("TOPK", "UNARY", "SELECT", "SOFTMAX") <= pinned
+    assert len(names("GATHER") - pinned) == 1  # of RoIAlign's features
 
 
 def test_a_damaged_or_foreign_sidecar_is_named(rtx, tiny_onnx, tmp_path):
@@ -121,7 +125,7 @@ def test_a_damaged_or_foreign_sidecar_is_named(rtx, tiny_onnx, tmp_path):
     for content, message in (
         (text[:200], "a.engine.json is damaged"),
         ("[]", "a.engine.json is damaged"),
-        (text.replace('"format_version": 1', '"format_version": 2', 1), "Upgrade detrt"),
+        (text.replace('"format_version": 2', '"format_version": 3', 1), "Upgrade detrt"),
         (text.replace(sidecar.sha256, "0"), "belongs to another engine"),
     ):
         file.write_text(content)
@@ -138,7 +142,7 @@ def test_a_damaged_or_foreign_sidecar_is_named(rtx, tiny_onnx, tmp_path):
     for changed, message in (
         (
             replace(sidecar, capability=89),
-            "for sm_89, but this machine has .* sm_86. Rebuild it: detrt build tiny.onnx",
+            "for sm_89, but this machine has .* sm_86. Rebuild it: detrt build .*tiny.onnx",
         ),
         (replace(sidecar, version="1.0"), "built with TensorRT-RTX 1.0 "),
         (replace(sidecar, plugins={"DetrtBatchedNMS": "9"}), "version 9 of the plugin DetrtBatchedNMS"),

@@ -83,5 +83,5 @@ def test_a_weight_past_the_range_is_refused(tiny_onnx):
     tensor = next(tensor for tensor in model.graph.initializer if tensor.name == name)
     tensor.CopyFrom(numpy_helper.from_array(np.full(tensor.dims, 1e5, np.float32), name))
     half.mark_trunk(model)
-    with pytest.raises(DetrtError, match="--precision fp32"):
+    with pytest.raises(DetrtError, match="past FP16's range"):
         half.convert_trunk(model)

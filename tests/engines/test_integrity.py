@@ -145,6 +145,6 @@ def test_any_value_in_a_sidecar_is_refused_or_harmless(tmp_path, junk):
         except DetrtError:
             refused.add(key)
         else:
-            assert sidecar.rebuild_command.startswith("detrt build")
+            assert sidecar.rebuild_command(engine).startswith("detrt build")
             assert min(sidecar.manifest.resize.fitted((640, 480), sidecar.manifest.canvas)) > 0
     assert refused >= {"manifest", "precision", "library", "sha256", "canvas", "batch", "resize", "max_detections"}

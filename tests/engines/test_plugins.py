@@ -1,5 +1,8 @@
 """The plugins, on NVIDIA's real bindings and the emulated GPU."""
 
+from contextlib import closing
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -112,5 +115,18 @@ def test_one_plugin_follows_a_change_of_shape(trt, host, rewritten):
 def test_every_method_overrides_one_that_tensorrt_calls(trt):
     bases = trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime
     for behaviour in plugins._Nms, plugins._RoiAlign:
-        methods = {name for name in dir(behaviour) if name[0] != "_" and name not in ("operator", "output_count")}
+        methods = {
+            name for name in dir(behaviour) if name[0] != "_" and name not in ("operator", "output_count", "version")
+        }
         assert methods <= {name for base in bases for name in dir(base)}
+
+
+def test_an_engine_with_version_1_of_roi_align_still_runs(trt, host, rewritten, tiny_model):
+    model, manifest = rewritten
+    layers = build_layers(trt, model)
+    layers[1] = replace(layers[1], key=("DetrtMultiLevelRoIAlign", "1", ""), workspace=0)
+    frames, expected = scaled_frames_and_references(tiny_model, manifest, list(shapes.awkward_frames().values())[:4])
+    with closing(
+        GpuBackend(manifest, host, lambda at: GraphExecutor(host, model, manifest, at, trt, layers))
+    ) as backend:
+        oracles.assert_same_detections(expected, backend.submit(frames)(), manifest.max_detections, at_least=20)

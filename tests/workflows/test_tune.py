@@ -11,7 +11,8 @@ import pytest
 
 from detrt import DetrtError, build_engine, evaluate, export_onnx, tune
 from detrt.calibration.network import Network
-from detrt.engines.graph import load_model
+from detrt.engines.graph import load_model, manifest_of
+from detrt.errors import EngineError
 from detrt.tuning import levers
 from detrt.tuning.judging import held_out
 from detrt.workflows import trials
@@ -159,3 +160,20 @@ def test_export_takes_the_same_levers_behind_a_gate(tiny_model, labelled, scenes
     manifest = export_onnx(tiny_model, path, max_drop=10, **chosen, **fitting)
     assert (manifest.levers, manifest.checked, manifest.quantization.target) == (chosen, True, "cpu")
     assert load_model(path)[1] == manifest
+
+
+def test_a_variant_that_cannot_run_is_left_out_and_the_rest_are_tried(
+    tiny_onnx, labelled, tmp_path, monkeypatch, caplog
+):
+    def failing(models, batches, real=trials.detect_together):
+        models = list(models)
+        if any("pyramid_channels" in manifest_of(model).levers for model in models):
+            raise EngineError("no tactic fits")
+        return real(models, batches)
+
+    caplog.set_level(logging.INFO, "detrt")
+    monkeypatch.setattr(trials, "detect_together", failing)
+    result = tune(tiny_onnx, labelled, tmp_path / "a.onnx", frames=64, target="tensorrt", max_drop=3)
+    assert re.search("Left out: .*--pyramid-channels.*no tactic fits", caplog.text)
+    assert ({"INT8", "channels"} <= set(result["levers"]), "pyramid" in result["levers"]) == (True, False)
+    assert (tmp_path / "a.onnx").exists()

@@ -1,6 +1,10 @@
 // RoIAlign (He et al., 2017) over all pyramid levels in one launch. One block per box.
+// Boxes arrive best first, scattered over the pyramid. They are pooled in order of level and position instead, so that
+// neighbouring blocks find their features in the L2 cache.
 
 constexpr int MAX_LEVELS = 6;
+constexpr int MAX_BOXES = 4096;  // of one image
+constexpr int BAND = 8;          // feature rows that count as one position
 
 struct Level {
     const void* features;
@@ -12,6 +16,7 @@ struct RoiAlignArgs {
     Level levels[MAX_LEVELS];
     const float* boxes;  // [B, R, 4]
     void* pooled;        // [B, R, output_height, output_width, channels]
+    int* order;          // workspace [B, R]: the box that each block pools; null for their own order
     int level_count, boxes_per_image, channels;
     int pixel_stride;  // channels-last: elements per pixel, padding included; planar: 0
     int output_height, output_width, sampling_ratio, max_pooling;
@@ -124,21 +129,61 @@ __device__ inline void maximum(const Planes<T, N> planes, Side down, Side across
     }
 }
 
-template <typename T, int N>
-__device__ void roi_align(const RoiAlignArgs& a) {
-    const float* box = a.boxes + blockIdx.x * 4ll;
+// The level that suits a box's area. Its number goes to `number`.
+__device__ inline Level level_of(const float* box, const RoiAlignArgs& a, int& number) {
     const float area = (box[2] - box[0]) * (box[3] - box[1]);
     Level level = a.levels[0];
+    number = 0;
 #pragma unroll  // constant indices keep the arguments out of local memory
     for (int i = 1; i < MAX_LEVELS; ++i)
-        if (i < a.level_count && area >= a.levels[i].min_area) level = a.levels[i];
+        if (i < a.level_count && area >= a.levels[i].min_area) level = a.levels[i], number = i;
+    return level;
+}
+
+// Ascending by level, then by band of rows, then by column.
+__device__ inline int position_key(const float* box, const RoiAlignArgs& a) {
+    int number;
+    const float scale = level_of(box, a, number).scale;
+    const int row = (int)fminf(fmaxf(0.5f * (box[1] + box[3]) * scale, 0.f), 4095.f);
+    const int column = (int)fminf(fmaxf(0.5f * (box[0] + box[2]) * scale, 0.f), 4095.f);
+    return number << 24 | (row / BAND) << 12 | column;
+}
+
+// Fills `order`. A box's place is the count of boxes before it. A block places 32 boxes, and each of its eight
+// warps counts an eighth of the others.
+extern "C" __global__ void __launch_bounds__(256) roi_order(const RoiAlignArgs a) {
+    __shared__ int keys[MAX_BOXES];
+    __shared__ int counts[8][32];
+    const int boxes = a.boxes_per_image, first = blockIdx.y * boxes;
+    for (int i = threadIdx.x; i < boxes; i += blockDim.x) keys[i] = position_key(a.boxes + (first + i) * 4ll, a);
+    __syncthreads();  // the keys are complete
+
+    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+    const int own = blockIdx.x * 32 + lane;
+    int before = 0;
+    if (own < boxes)
+        for (int i = warp; i < boxes; i += 8) before += keys[i] < keys[own] || (keys[i] == keys[own] && i < own);
+    counts[warp][lane] = before;
+    __syncthreads();  // the counts are complete
+
+    if (warp > 0 || own >= boxes) return;
+    for (int other = 1; other < 8; ++other) before += counts[other][lane];
+    a.order[first + before] = first + own;
+}
+
+template <typename T, int N>
+__device__ void roi_align(const RoiAlignArgs& a) {
+    const long long index = a.order ? a.order[blockIdx.x] : blockIdx.x;
+    const float* box = a.boxes + index * 4;
+    int number;
+    const Level level = level_of(box, a, number);
     const Side across(box[0] * level.scale, box[2] * level.scale, a.output_width, level.width, a);
     const Side down(box[1] * level.scale, box[3] * level.scale, a.output_height, level.height, a);
 
     const long long pixels = level.height * level.width;
     const long long channel_stride = a.pixel_stride ? 1 : pixels;
     const long long image_stride = pixels * (a.pixel_stride ? a.pixel_stride : a.channels);
-    const T* image = (const T*)level.features + blockIdx.x / a.boxes_per_image * image_stride;
+    const T* image = (const T*)level.features + index / a.boxes_per_image * image_stride;
     const int packs = a.channels / N, items = a.output_height * a.output_width * packs;
 
     for (int item = threadIdx.x; item < items; item += blockDim.x) {
@@ -150,7 +195,7 @@ __device__ void roi_align(const RoiAlignArgs& a) {
         Pack<T, N> result;
 #pragma unroll
         for (int i = 0; i < N; ++i) narrow(values[i], result.values[i]);
-        ((Pack<T, N>*)a.pooled)[(long long)blockIdx.x * items + item] = result;
+        ((Pack<T, N>*)a.pooled)[index * items + item] = result;
     }
 }
 

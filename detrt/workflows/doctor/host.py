@@ -11,10 +11,10 @@ from importlib import import_module, metadata
 from pathlib import Path
 
 import detrt
+from detrt.cache import cache_dir, size_limit
 from detrt.cuda.machine import host_memory, is_jetson
 from detrt.errors import install_command
 from detrt.evaluation.sensors.jetson import Jetson
-from detrt.files import cache_dir
 from detrt.workflows.doctor.findings import Finding
 
 _GB = 1 << 30
@@ -65,14 +65,15 @@ def _jetson(root: Path) -> Iterator[Finding]:
 
 def _cache() -> Finding:
     cure = "Set DETRT_CACHE to a folder that you can write to, with 2 GB free."
+    folder = cache_dir()
     try:
-        folder = cache_dir()
+        folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         return Finding("Cache", str(error), "problem", cure)
     if not os.access(folder, os.W_OK):
         return Finding("Cache", f"{folder} is read-only", "problem", cure)
     free = shutil.disk_usage(folder).free / _GB
-    text = f"{folder}, {free:.1f} GB free"
+    text = f"{folder}, {free:.1f} GB free, limited to {size_limit() / 1e9:g} GB"
     return Finding("Cache", text, "note", cure) if free < 2 else Finding("Cache", text)
 
 

@@ -1,7 +1,6 @@
 """Takes a tiny generated model through each kernel, plugin and precision and the CUDA graph, on this GPU."""
 
 import logging
-import tempfile
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -12,6 +11,7 @@ from pathlib import Path
 import cv2
 
 from detrt.cuda.machine import open_driver
+from detrt.drafts import work_folder
 from detrt.engines.integrity import sealed
 from detrt.engines.library import load_library
 from detrt.engines.sidecar import Sidecar
@@ -60,6 +60,8 @@ def _engine(folder: Path, precision: str, plugins: bool) -> str:
     sidecar = build_engine(model, path, precision=precision, plugins=plugins, check=folder / "scenes", report=False)
     if plugins and not sidecar.plugins:
         raise DetrtError("It works only without plugins, so Faster R-CNN will be slower. The report has the cause.")
+    if sidecar.safeguards:
+        raise DetrtError(f"It works only as {sidecar.description}, which is slower. The report has the cause.")
     if not sidecar.checked:
         raise DetrtError("Its detections could not be confirmed. The report has the counts.")
     return "builds, and detects what the CPU does"
@@ -77,8 +79,6 @@ def _graph(folder: Path, name: str) -> str:
         agreement = compare(zip(detect_each(reference, frames), found, strict=True), ENGINE["fp16"])
     if agreement.verdict != "passed":
         raise DetrtError(f"Replayed frames differ from the CPU's: {agreement}.")
-    if not graphs and not sidecar.plugins:
-        raise _SkippedError("the loops of a plugin-free engine prevent it, so frames run as plain launches")
     if not graphs:
         raise DetrtError("It cannot be captured, so frames run as slower plain launches. The report has the cause.")
     return f"is captured and replayed: {agreement.matched} detections match"
@@ -109,8 +109,7 @@ def selftest() -> Iterator[Finding]:
     def run(topic: str, test: Callable[[], str]) -> Finding:
         return isolated(topic, _attempt, topic, test)[0]
 
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
+    with work_folder() as folder:
         yield (reference := run("Test: CPU", partial(_reference, folder)))
         try:
             open_driver()
