@@ -23,7 +23,7 @@ if os.environ.get("RAY_ADDRESS", "local") == "local":  # on any system, this kee
 import ray
 
 from detrt import Detector
-from detrt.runtime.sources.video import VIDEO_SUFFIXES
+from detrt.runtime.sources.media import media_kind
 
 
 class Worker:
@@ -68,7 +68,7 @@ def main() -> None:
     videos = [
         {"path": str(path)}
         for path in sorted(args.videos.absolute().rglob("*"))
-        if path.suffix.lower() in VIDEO_SUFFIXES
+        if path.is_file() and media_kind(path) == "video"
     ]
     if not videos or args.output.exists():
         parser.error(f"{args.output} exists already" if videos else f"{args.videos} holds no videos")

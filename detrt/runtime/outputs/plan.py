@@ -11,10 +11,9 @@ from detrt.runtime.outputs.files import Images, Recording, Stdout
 from detrt.runtime.outputs.formats import CocoIds, CocoResults, Format, JsonLines
 from detrt.runtime.outputs.mp4 import Mp4
 from detrt.runtime.outputs.names import Names, Protected
-from detrt.runtime.sources import Source
+from detrt.runtime.sources import IMAGE_SUFFIXES, Source
 
 _FORMATS: dict[str, type[Format]] = {".mp4": Mp4, ".jsonl": JsonLines, ".json": CocoResults}
-_IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"}  # those that OpenCV can write
 _IN_A_FOLDER = {"image": "{source}.jpg", "video": "{source}-{frame}.jpg", "live": "{source}-{time}-{frame}.jpg"}
 
 
@@ -41,7 +40,7 @@ def plan_outputs(
             raise DetrtError("-o takes a file or a folder, not a URL. To watch from elsewhere, use --web.")
         elif target.endswith("/") or path.is_dir():
             outputs += _folder(path, sources, protected)
-        elif path.suffix.lower() in _IMAGE_SUFFIXES:
+        elif path.suffix.lower() in IMAGE_SUFFIXES:
             outputs.append(_images(Names(path, protected), sources))
         elif kind := _FORMATS.get(path.suffix.lower()):
             timed = path.with_stem(f"{path.stem}-{{time}}") if segment and "{time}" not in target else path
