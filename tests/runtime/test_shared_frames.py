@@ -11,15 +11,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from detrt.engines.graph import load_model
 from detrt.errors import DetrtError
 from detrt.runtime.backend import detect_each
 from detrt.runtime.capture.memory import MAX_BUFFERS, BufferPool, FrameBuffer, anonymous_file, buffer_of
+from detrt.runtime.gpu import GpuBackend
 from detrt.runtime.sources import Source, list_images, read_image
 from tests.cameras import Camera, capture_processes
 from tests.cli.conftest import machine  # noqa: F401
+from tests.doubles.executors import GraphExecutor
 from tests.doubles.host_driver import HostDriver
 from tests.runtime.conftest import PICTURE
-from tests.runtime.test_gpu import open_gpu
 
 
 @pytest.fixture(scope="module")
@@ -81,6 +83,11 @@ def test_a_forked_child_keeps_the_frame_that_its_parent_lets_go(camera):
         skip(images, 10)
         os.write(go, b"!")
         assert os.waitpid(child, 0)[1] == 0
+
+
+def open_gpu(path, driver):
+    model, manifest = load_model(path)
+    return GpuBackend(manifest, driver, lambda addresses: GraphExecutor(driver, model, manifest, addresses))
 
 
 def in_shared_memory(pool, picture):

@@ -270,3 +270,24 @@ def test_an_avi_cut_short_is_named(tmp_path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     with pytest.raises(DetrtError, match=r"a\.avi is truncated: it ends [23]\.\d s early"):
         read(path)
+
+
+@pytest.mark.parametrize("suffix", ["mkv", "avi"])
+def test_frames_that_the_demuxer_steps_over_are_counted(tmp_path, suffix):
+    if suffix == "avi" and not hasattr(av.VideoStream, "index_entries"):
+        pytest.skip("this PyAV does not give an AVI's index")
+    noise = np.random.default_rng(0).random((30, 64, 96, 3))
+    options = {"cluster_size_limit": "1"} if suffix == "mkv" else {}
+    with av.open(path := tmp_path / f"a.{suffix}", "w", options=options) as container:
+        frames = list(map(ycbcr, noise))
+        encode(container, add_stream(container, frames[0], "mpeg4", gop_size=1), frames)
+    assert len(read(path)) == 30
+    with av.open(path) as container:
+        packets = list(container.demux())
+    data = bytearray(path.read_bytes())
+    lost = slice(packets[9].pos + packets[9].size + 4, packets[12].pos)
+    data[lost] = bytes(len(data[lost]))
+    path.write_bytes(data)
+    frames, error = read_until_error(path)
+    assert len(frames) == 27
+    assert ": 3 frame(s) are left out" in str(error)

@@ -7,11 +7,17 @@ from typing import Any
 from detrt.errors import DetrtError
 from detrt.runtime.capture.ffmpeg import open_input
 from detrt.runtime.sources.clock import Clock
+from detrt.runtime.sources.gaps import MatroskaGaps
 from detrt.runtime.sources.losses import DamagedError, warn_once
 
 _MAX_UNREADABLE_IN_A_ROW = 1000
 _MAX_KEPT_PACKETS = 600
 _UNKNOWN_AVI_LENGTH = 1 << 30  # what a writer states when it cannot go back
+
+
+def _may_hide_gaps(container: Any, stream: Any) -> bool:
+    """Transparency lies between the packets, and would look like a leap."""
+    return "matroska" in container.format.name and "alpha_mode" not in map(str.lower, stream.metadata)
 
 
 class Decoding:
@@ -33,6 +39,7 @@ class Decoding:
         self._keyed = False
         self._expected = 0  # packets that should each give a frame
         self._errors = 0
+        self._gaps = MatroskaGaps(stream.index, self.clock.rate) if _may_hide_gaps(container, stream) else None
         self._patched = 0  # frames in which the decoder covered up a hole
         self._first_damage: float | None = None
 
@@ -97,6 +104,9 @@ class Decoding:
                     if packet.pts is not None:
                         end = float((packet.pts + (packet.duration or 0)) * packet.time_base)
                         self._reached = max(self._reached, end)
+                    if self._gaps and (lost := self._gaps.frames_lost_before(packet)):
+                        self._expected += lost
+                        self._note_damage(errors=lost)
                     if packet.stream.index == self._stream.index:
                         self._count(packet)
                         yield packet
@@ -137,14 +147,21 @@ class Decoding:
             cut = "matroska" in name and missing > 0.5 + 2 * period
         return missing if cut else 0.0
 
+    def _skipped_in_avi(self) -> int:
+        """The frames that its index lists and FFmpeg did not find. PyAV 14 does not give the index."""
+        listed = getattr(self._stream, "index_entries", ()) if self._container.format.name == "avi" else ()
+        return max(len(listed) - self._lead_in - self._expected, 0)
+
     def require_whole(self) -> None:
         if not self._frames:
             raise DetrtError(f"{self._path} holds no frames that can be decoded. Check that it plays elsewhere.")
         if missing := self._seconds_cut_off():
             raise DetrtError(f"{self._path} is truncated: it ends {missing:.1f} s early, after {self._frames} frames.")
-        if self._first_damage is not None:
-            lost = max(self._errors, self._expected - self._frames)
+        skipped = self._skipped_in_avi()
+        if self._first_damage is not None or skipped:
+            lost = max(self._errors, self._expected - self._frames) + skipped
+            where = "" if self._first_damage is None else f", first near {self._first_damage:.1f} s"
             raise DamagedError(
-                f"{self._path} is damaged, first near {self._first_damage:.1f} s: {lost} frame(s) are left out, "
+                f"{self._path} is damaged{where}: {lost} frame(s) are left out, "
                 f"and {self._patched} of the {self._frames} that were read have holes. Copy it again if you can."
             )
