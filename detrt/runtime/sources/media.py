@@ -16,10 +16,10 @@ log = logging.getLogger(__name__)
 
 MediaKind = Literal["image", "video"]
 
-IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"}  # those that can be written too
-
-_STILL_SUFFIXES = IMAGE_SUFFIXES - {".webp"} | {".jpe", ".jfif", ".heic", ".heif", ".hif"}
+_STILL_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".heic", ".heif", ".hif"}
 _STILL_OR_ANIMATED_SUFFIXES = {".gif", ".webp", ".avif", ".apng"}
+IMAGE_SUFFIXES = _STILL_SUFFIXES | _STILL_OR_ANIMATED_SUFFIXES
+
 # These lie beside media in great numbers, or would repeat it, as playlists and thumbnails do.
 _OTHER_SUFFIXES = {
     *(".txt", ".json", ".jsonl", ".xml", ".csv", ".yaml", ".yml", ".toml", ".md", ".html", ".srt", ".xmp", ".aae"),
