@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from detrt.drafts import work_folder
@@ -61,9 +61,3 @@ def atomic(path: Path) -> Iterator[Path]:
             if error.errno and not error.filename:  # a failed write does not say where
                 error.filename = str(path)
             raise
-
-
-def scratch_folder() -> AbstractContextManager[Path]:
-    from importlib import import_module
-
-    return import_module("detrt.cache").scratch_folder()

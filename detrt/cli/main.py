@@ -41,6 +41,9 @@ def _options(
 ) -> None:
     """Faster R-CNN and DETR, from a PyTorch checkpoint to live detection on TensorRT."""
     logging.getLogger("detrt").setLevel(logging.DEBUG if verbose else logging.INFO)
+    from detrt.cache import clear_leftovers
+
+    clear_leftovers()
 
 
 def main() -> None:

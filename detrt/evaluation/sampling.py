@@ -12,10 +12,10 @@ from typing import TypeVar
 import cv2
 import numpy as np
 
+from detrt.cache import scratch_folder
 from detrt.canvas import Size
 from detrt.detections import Image, size_of
 from detrt.errors import DetrtError
-from detrt.files import scratch_folder
 from detrt.progress import Pace
 from detrt.runtime.capture.settings import Settings
 from detrt.runtime.sources import Frame, Source, read_image

@@ -9,6 +9,7 @@ import resource
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +80,13 @@ def bench(
     frames = _frames(source, labelled)
     frame_size = size_of(frames[0])
     recorded = [source] if source and Path(source).exists() else []
-    variants = variants_of(as_list(models), precision, backend, frame_size, size, calib or recorded or labelled)
+    calib = calib or recorded
+    if dataset and "int8" in precision and not calib:  # no image may both calibrate a model and score it
+        calib = labelled[::2]
+        dataset = replace(dataset, images=dict(list(dataset.images.items())[1::2]))
+        labelled = list(dataset.images.values())
+        log.info("With no --calib, half the images of --data calibrate INT8, and the other half give each AP.")
+    variants = variants_of(as_list(models), precision, backend, frame_size, size, calib)
 
     gpu = any(variant.kind == "tensorrt" for variant in variants)
     sensors, rows, trials = find_sensors(gpu), list[dict[str, Any]](), {}

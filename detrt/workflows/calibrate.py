@@ -12,6 +12,7 @@ from typing import Any
 
 import onnx
 
+from detrt.cache import cached
 from detrt.calibration import sensitivity
 from detrt.calibration.gate import Gate
 from detrt.calibration.network import Block, Network
@@ -33,7 +34,6 @@ from detrt.progress import Pace
 from detrt.runtime.backend import Backend
 from detrt.runtime.cpu import CpuBackend
 from detrt.runtime.sources import read_image
-from detrt.workflows.cache import cached, code_version
 from detrt.workflows.checks import CheckFailedError, Paths, as_list, warn_of_poor_fit
 
 log = logging.getLogger(__name__)
@@ -145,7 +145,7 @@ def gate_for(original: Backend, parts: Split, dataset: Dataset | None, max_drop:
 
 def recipe_for(model: Path, network: Network, manifest: Manifest, samples: Sequence[Sample]) -> tuple[Recipe, object]:
     """And its key in the cache. The file's hash covers its weights and, through the manifest, its preprocessing."""
-    key = sha256(model), _digests(samples), code_version("calibration", "runtime")
+    key = sha256(model), _digests(samples)
     made = False
 
     def make(path: Path) -> None:

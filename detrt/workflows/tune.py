@@ -94,7 +94,7 @@ def tune(
     sources = sorted(dataset.images.values()) if dataset else names
 
     with ExitStack() as stack:
-        samples = stack.enter_context(sampled(sources, frames, duration, MIN_FRAMES))
+        samples = stack.enter_context(sampled(sources, frames, duration, MIN_FRAMES, stills=dataset is not None))
         folder, parts = stack.enter_context(scratch_folder()), split(samples)
         choosing = parts.ranges + parts.sensitivity
         few = paths_of(evenly(choosing, CHECK_IMAGES_FROM_DATA))

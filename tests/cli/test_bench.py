@@ -33,3 +33,21 @@ def test_one_table_says_which_to_deploy(detrt, tiny_onnx, tiny_batch_onnx, label
 )
 def test_bad_arguments(detrt, tiny_onnx, arguments, message):
     assert message in detrt("bench", tiny_onnx, *arguments.split(), fails=True).stderr
+
+
+def test_no_image_both_calibrates_and_scores(tiny_onnx, labelled, monkeypatch):
+    from detrt.workflows import bench as module
+
+    seen = {}
+    real_variants, real_detect = module.variants_of, module.detect_all
+
+    def variants_of(models, precisions, *rest):
+        seen["calibrated"] = set(rest[-1])
+        return real_variants(models, ["fp32"], *rest)
+
+    monkeypatch.setattr(module, "variants_of", variants_of)
+    monkeypatch.setattr(
+        module, "detect_all", lambda backend, paths: real_detect(backend, seen.setdefault("scored", paths))
+    )
+    module.bench(tiny_onnx, precision="int8", data=labelled, seconds=0.05, backend="cpu")
+    assert (len(seen["calibrated"]), len(seen["scored"]), seen["calibrated"] & set(seen["scored"])) == (40, 40, set())

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from detrt.errors import DetrtError
+from detrt.errors.masking import masked
 from detrt.files import require_file
 from detrt.runtime.capture.passwords import hidden
 from detrt.runtime.capture.settings import Settings
@@ -108,7 +109,7 @@ def _from_toml(path: Path, defaults: Settings) -> list[Source]:
             if not isinstance(table, dict) or type(table.get("source")) not in (str, int) or table["source"] == "":
                 raise DetrtError(f"It names no source. {layout}")
             text = _address(table.pop("source"), path.parent)
-            sources += _expand(text, defaults.updated(**table), name)
+            sources += _expand(text, defaults.updated(**table), masked(name))
         except DetrtError as error:
             raise DetrtError(f"{path}, [{name}]: {error}") from None
     return sources

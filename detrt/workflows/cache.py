@@ -1,5 +1,0 @@
-from detrt.cache import cached as cached
-
-
-def code_version(*parts: str) -> str:
-    return ""
