@@ -89,6 +89,11 @@ class Manifest:
     def outputs(self) -> tuple[str, ...]:
         return OUTPUTS + PANOPTIC_OUTPUTS if self.panoptic else OUTPUTS
 
+    @property
+    def confirmed(self) -> bool:
+        """Whether it passed its check, and whatever was assumed was then tried on labelled images."""
+        return self.checked and bool(self.accuracy or not self.assumed)
+
     def to_dict(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **asdict(self)}
 

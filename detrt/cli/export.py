@@ -14,7 +14,7 @@ def export(
     model: Model,
     output: Output,
     check: options.Check = None,
-    data: Annotated[Path | None, option("FILE", "A COCO instances file to measure AP on.")] = None,
+    data: Annotated[Path | None, option("FILE", "A COCO file, to find the preprocessing and measure AP.")] = None,
     images: options.Images = None,
     pyramid_channels: Annotated[int | None, option("N", "Faster R-CNN: narrow the pyramid. Needs --calib.")] = None,
     prune: Annotated[float | None, option("X", "Remove channels worth this share of the work. Needs --calib.")] = None,
@@ -42,8 +42,10 @@ def export(
     )
     manifest = export_onnx(model, output, check=check, data=data, images=images, **settings)
     width, height = manifest.canvas
-    state = "checked" if manifest.checked else "unchecked"
-    assumed = f", with {len(manifest.assumed)} settings assumed" if manifest.assumed else ""
-    print(f"Wrote {output}: {width}x{height}, {state}{assumed}.")
+    if manifest.checked:
+        state = "checked" if manifest.confirmed else "unconfirmed: it matches PyTorch only under the assumed settings"
+    else:
+        state = "unchecked"
+    print(f"Wrote {output}: {width}x{height}, {state}.")
     if manifest.accuracy:
         print(f"AP {manifest.accuracy['ap']:.1f}, AP50 {manifest.accuracy['ap50']:.1f} on {data}")

@@ -26,7 +26,9 @@ def finetune(
     train_batch: Annotated[int | None, option("N", "Images per step. Default: 4.")] = None,
     lr: Annotated[float | None, option("X", "The peak learning rate. Default: 0.0001.")] = None,
     freeze_backbone: Annotated[bool, typer.Option("--freeze-backbone", help="Leave the backbone as it is.")] = False,
-    mirror: Annotated[bool, typer.Option(help="Mirror half of the images.")] = True,
+    mirror: Annotated[
+        bool | None, typer.Option(help="Mirror half of the images. Default: unless a class has a side.")
+    ] = None,
     seed: Annotated[int | None, option("N", "Seeds the new head, the order and the mirroring. Default: 0.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the same command's unfinished run.")] = False,
     device: Annotated[str | None, option("cuda|cpu", "Default: the GPU, if PyTorch finds one.")] = None,

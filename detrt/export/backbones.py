@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import torch
 from torch import Tensor, nn
 from torchvision.models.resnet import BasicBlock, Bottleneck, ResNet
 from torchvision.ops import FrozenBatchNorm2d
@@ -29,3 +30,12 @@ def set_epsilon(model: nn.Module, eps: float) -> None:
     for layer in model.modules():
         if isinstance(layer, nn.BatchNorm2d | FrozenBatchNorm2d):
             layer.eps = max(eps, 1e-30)  # BatchNorm2d refuses the 0 of torchvision's first COCO weights
+
+
+@torch.no_grad()
+def swap_red_and_blue(model: nn.Module) -> None:
+    """Makes a network that took BGR take RGB, through the weights of its first convolution."""
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d) and layer.weight.shape[1] == 3:
+            layer.weight.copy_(layer.weight.flip(1))
+            return

@@ -1,12 +1,11 @@
 """Reads a checkpoint safely, finds the model in it, and loads its tensors strictly."""
 
-import argparse
+import json
 import logging
 import pickle
 import re
-import zipfile
-from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,86 +15,88 @@ import torch
 from torch import Tensor, nn
 
 from detrt.errors import DetrtError
+from detrt.export.saved import names_in, settings_in
+from detrt.export.settings import Choices
+from detrt.export.unpickling import Inert, load_safely
 from detrt.files import require_file
 
 log = logging.getLogger(__name__)
 
 State = dict[str, Tensor]
 
-# In the configuration that `detrt finetune` saves.
-LABELS_KEY, OWN_ARCHITECTURE_KEY = "detrt_labels", "detrt_own_architecture"
-
-_WRAPPERS = ("model", "state_dict", "model_state_dict")
-_CONFIGURATIONS = ("args", "hyper_parameters", "config")
+_USUAL_KEYS = ("model", "state_dict", "model_state_dict")
+_AVERAGED = re.compile(r"(?<![a-z])(ema|swa|averaged?)(?![a-z])", re.IGNORECASE)
+_MAX_NESTING = 4
 
 
 @dataclass
 class Checkpoint:
-    state: State
+    state: State  # of every model in the file, each under its own prefix
     saved: dict[str, Any] = field(default_factory=dict)  # the training configuration, if it was stored
+    names: dict[str, Any] = field(default_factory=dict)  # what may be class names, by where they were found
     model: nn.Module | None = None  # if the whole model was pickled
 
 
-class _Inert:
-    """Stands in for each class or function that a checkpoint names and PyTorch does not vouch for."""
-
-    def __init__(self, *args: object) -> None: ...
-
-    def __setstate__(self, state: object) -> None: ...
-
-
-def _stand_in(name: str) -> type:
-    """The safe loader fills only plain containers, so Lightning's dictionary and its kin become plain ones."""
-    for pattern, plain in (r"dict|cfgnode", OrderedDict), (r"list|deque", list), (r"namespace", argparse.Namespace):
-        if re.search(f"({pattern})$", name.lower()):
-            return type("Plain", (), {"__new__": lambda *_, plain=plain: plain()})
-    return _Inert
-
-
-def _load_safely(path: Path) -> Any:
-    allowed: list[Any] = [argparse.Namespace]
-    if zipfile.is_zipfile(path):  # the format before PyTorch 1.6 cannot be listed
-        foreign = set(torch.serialization.get_unsafe_globals_in_checkpoint(path)) - {"argparse.Namespace"}
-        allowed += [(_stand_in(name), name) for name in foreign]
-    with torch.serialization.safe_globals(allowed):
-        return torch.load(path, map_location="cpu", weights_only=True)
-
-
-def _plain(value: Any) -> bool:
-    return all(map(_plain, value)) if isinstance(value, list | tuple) else isinstance(value, bool | int | float | str)
-
-
-def read_checkpoint(path: Path, allow_pickle: bool = False) -> Checkpoint:
-    require_file(path)
-    needs_pickle = DetrtError(
+def _needs_pickle(path: Path) -> DetrtError:
+    return DetrtError(
         f"{path} cannot be read safely: it holds a pickled model, or objects whose loading could run code. "
         "If you trust the file, add --allow-pickle. Otherwise ask for torch.save(model.state_dict(), FILE)."
     )
+
+
+def _load_safetensors(path: Path) -> dict[str, Any]:
+    """As a table like those of `torch.save`. The format's metadata is text, which may be JSON."""
+    with safetensors.safe_open(path, "pt") as file:
+        content = dict(file.metadata() or {})
+    for key, text in content.items():
+        with suppress(ValueError):
+            content[key] = json.loads(text)
+    return content | {"state_dict": safetensors.torch.load_file(path)}
+
+
+def _load(path: Path, allow_pickle: bool) -> Any:
     try:
         if path.suffix.lower() == ".safetensors":
-            return Checkpoint(safetensors.torch.load_file(path))
-        content = torch.load(path, map_location="cpu", weights_only=False) if allow_pickle else _load_safely(path)
+            return _load_safetensors(path)
+        return torch.load(path, map_location="cpu", weights_only=False) if allow_pickle else load_safely(path)
     except Exception as error:  # each kind of damage raises its own kind
         if "torchscript" in str(error).lower():
             raise DetrtError(f"{path} is TorchScript. Save model.state_dict() from the original model.") from error
         if isinstance(error, ImportError | AttributeError) and allow_pickle:
             raise DetrtError(f"{path} needs code that is not here ({error}). Put it on PYTHONPATH.") from error
         if isinstance(error, pickle.UnpicklingError) and not allow_pickle and _starts_as_checkpoint(path):
-            raise needs_pickle from error
+            raise _needs_pickle(path) from error
         raise DetrtError(f"{path} is truncated or is not a checkpoint. Copy or save it again.") from error
 
-    saved: dict[str, Any] = {}
-    while isinstance(content, Mapping) and (key := _wrapper_key(content)):
-        saved |= _configuration(content)
-        content = content[key]
-    if isinstance(content, _Inert):
-        raise needs_pickle
-    if isinstance(content, nn.Module):
-        return Checkpoint(content.state_dict(), saved, content)
-    if not _holds_tensors(content):
-        found = f"the entries {', '.join(map(str, list(content)[:8]))}" if isinstance(content, Mapping) else "no table"
-        raise DetrtError(f"{path} has {found}, but no state dict: bare, or under {', '.join(_WRAPPERS)}.")
-    return Checkpoint({name: value for name, value in content.items() if isinstance(value, Tensor)}, saved)
+
+def read_checkpoint(path: Path, allow_pickle: bool, choices: Choices) -> Checkpoint:
+    require_file(path)
+    content = _load(path, allow_pickle)
+    found = dict(_models_in(content))
+    saved, names = settings_in(content), names_in(content, path.name)
+    for keys in found:  # a table that holds a model may hold its configuration too
+        if len(keys) > 1:
+            saved |= settings_in(content.get(keys[0]))
+
+    tables = {keys: table for keys, table in found.items() if isinstance(table, Mapping)}
+    modules = {".".join(keys): module for keys, module in found.items() if isinstance(module, nn.Module)}
+    if modules:  # a loss may be pickled beside them
+        modules = {key: module for key, module in modules.items() if next(module.parameters(), None) is not None}
+    if modules and (not tables or modules.keys() & _USUAL_KEYS):
+        model = modules[choose_model(list(modules), path.name, choices)]
+        return Checkpoint(model.state_dict(), saved, names, model)
+    if found and not tables:
+        raise _needs_pickle(path)
+    if not tables:
+        what = f"the entries {', '.join(map(str, list(content)[:8]))}" if isinstance(content, Mapping) else "no table"
+        raise DetrtError(f"{path} has {what}, but no state dict. Save one: torch.save(model.state_dict(), FILE)")
+    state = {
+        ".".join([*keys, str(name)] if len(tables) > 1 else [str(name)]): value
+        for keys, table in tables.items()
+        for name, value in table.items()
+        if isinstance(value, Tensor)
+    }
+    return Checkpoint(state, saved, names)
 
 
 def _starts_as_checkpoint(path: Path) -> bool:
@@ -108,29 +109,43 @@ def _holds_tensors(content: Any) -> bool:
     return isinstance(content, Mapping) and any(isinstance(v, Tensor) and "." in str(k) for k, v in content.items())
 
 
-def _wrapper_key(content: Mapping[Any, Any]) -> Any:
-    """One of the usual keys that leads to a model, or else the only one that holds a state dict."""
-    for key in _WRAPPERS:
-        inner = content.get(key)
-        if (
-            isinstance(inner, nn.Module | _Inert)
-            or _holds_tensors(inner)
-            or (isinstance(inner, Mapping) and _wrapper_key(inner))
-        ):
-            return key
-    others = [key for key, inner in content.items() if _holds_tensors(inner)]
-    return others[0] if len(others) == 1 else None
+def _models_in(content: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Each state dict and each pickled model, with the keys that lead to it."""
+    is_unloaded_model = isinstance(content, Inert) and "_modules" in vars(content)
+    if isinstance(content, nn.Module) or is_unloaded_model or _holds_tensors(content):
+        yield keys, content
+    elif isinstance(content, dict) and len(keys) < _MAX_NESTING:
+        for key, inner in content.items():
+            yield from _models_in(inner, (*keys, str(key)))
 
 
-def _configuration(table: Any, depth: int = 2) -> dict[str, Any]:
-    """The plain values in `table`, and in the configurations that it holds."""
-    table = vars(table) if isinstance(table, argparse.Namespace) else table
-    if not isinstance(table, Mapping):
-        return {}
-    values = {name: value for name, value in table.items() if _plain(value)}
-    for key in _CONFIGURATIONS if depth else ():
-        values |= _configuration(table.get(key), depth - 1)
-    return values
+def _short_names(prefixes: Sequence[str]) -> list[str]:
+    """Each prefix without the parts that all begin with, up to the first part that tells it from the others."""
+    parts = [prefix.rstrip(".").split(".") for prefix in prefixes]
+    while len({each[0] for each in parts}) == 1 and min(map(len, parts)) > 1:
+        parts = [each[1:] for each in parts]
+    if len({each[0] for each in parts}) == len(parts):
+        parts = [each[:1] for each in parts]
+    return [".".join(each) or "model" for each in parts]
+
+
+def choose_model(prefixes: Sequence[str], source: str, choices: Choices) -> str:
+    """The one that --weights-key names, else the averaged one, which is the one that training code evaluates."""
+    if len(prefixes) == 1:
+        return prefixes[0]
+    by_name = dict(zip(_short_names(prefixes), prefixes, strict=True))
+    holds = f"{source} holds several models: {', '.join(by_name)}."
+    name = choices.given("weights_key", choices.assumed.get("weights_key"))
+    if name is None:
+        likely = [*filter(_AVERAGED.search, by_name), *(key for key in _USUAL_KEYS if key in by_name)]
+        if not likely:
+            raise DetrtError(f"{holds} Choose one with --weights-key.")
+        name = choices.assumed["weights_key"] = likely[0]
+        choices.other_models = [other for other in by_name if other != name]
+        log.warning("%s Using %s; --weights-key chooses another.", holds, name)
+    if name not in by_name:
+        raise DetrtError(f"--weights-key is {name}, but {holds} Choose one of those.")
+    return by_name[name]
 
 
 def renamed(state: Mapping[str, Tensor], rules: Mapping[str, str]) -> State:
@@ -140,16 +155,23 @@ def renamed(state: Mapping[str, Tensor], rules: Mapping[str, str]) -> State:
     return result
 
 
-def without_prefix(state: Mapping[str, Tensor], landmarks: str) -> State:
-    """The model's own tensors, found by a pattern that starts their names. Wrappers add any prefix to them."""
+def without_prefix(state: Mapping[str, Tensor], landmarks: str, source: str, choices: Choices | None) -> State:
+    """The model's own tensors, found by a pattern that starts their names. Wrappers add any prefix to them.
+
+    Of several models, `choices` picks one; without it, the first is taken.
+    """
     state = renamed(state, {r"\b_orig_mod\.": ""})  # torch.compile may wrap a part of the model, too
     matches = (re.match(rf"((?:[^.]+\.)*?)(?:{landmarks})", name) for name in state)
     prefixes = list(dict.fromkeys(match[1] for match in matches if match)) or [""]
-    own = {name.removeprefix(prefixes[0]): value for name, value in state.items() if name.startswith(prefixes[0])}
-    if len(prefixes) > 1:
-        log.warning("The checkpoint holds several models (%s); the first is used.", ", ".join(map(repr, prefixes)))
-    elif len(own) < len(state):
-        log.info("Leaving out %d tensor(s) that lie outside the model at %r.", len(state) - len(own), prefixes[0])
+    prefix = choose_model(prefixes, source, choices) if choices else prefixes[0]
+    inner = tuple(other for other in prefixes if other != prefix and other.startswith(prefix))
+    own = {
+        name.removeprefix(prefix): value
+        for name, value in state.items()
+        if name.startswith(prefix) and not name.startswith(inner)
+    }
+    if choices and len(prefixes) == 1 and len(own) < len(state):
+        log.info("Leaving out %d tensor(s) that lie outside the model at %r.", len(state) - len(own), prefix)
     return own
 
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torchvision.models import ResNet
 
+from detrt.export.colours import IMAGENET_MEAN, IMAGENET_STD
 from detrt.export.layers import Normalize, corners_of, take_rows, valid_cells
 from detrt.export.ops import Outputs
-from detrt.export.settings import IMAGENET_MEAN, IMAGENET_STD
 from detrt.operators import MASKED
 
 
@@ -24,6 +24,7 @@ class DetrConfig:
     mean: tuple[float, ...] = IMAGENET_MEAN
     std: tuple[float, ...] = IMAGENET_STD
     norm_each_layer: bool = False  # transformers' decoder does with `auxiliary_loss`, even for inference
+    box_format: str = "cxcywh"  # what the box head learnt to give
 
 
 class Attention(nn.Module):
@@ -115,7 +116,15 @@ class Detr(nn.Module):
         logits = self.class_labels_classifier(x)
         for layer in self.bbox_predictor[:-1]:
             x = layer(x).relu()
-        return logits.float(), self.bbox_predictor[-1](x).float().sigmoid()
+        return logits.float(), self.as_cxcywh(self.bbox_predictor[-1](x).float().sigmoid())
+
+    def as_cxcywh(self, boxes: Tensor) -> Tensor:
+        """From the box head's own format."""
+        if self.config.box_format == "cxcywh":
+            return boxes
+        corner, rest = boxes.split(2, -1)
+        sides = rest if self.config.box_format == "xywh" else (rest - corner).relu()
+        return torch.cat([corner + 0.5 * sides, sides], -1)
 
     def select(self, logits: Tensor, cxcywh: Tensor, size: Tensor) -> Outputs:
         """Each query's best real class, best query first."""

@@ -98,6 +98,10 @@ def _split_fused(state: State) -> State:
 def build_detr(state: State, source: str, choices: Choices) -> tuple[Detr, str]:
     """The loaded model, and a description of its architecture."""
     _require_supported(choices.saved, _SUPPORTED, source)
+    if any(name.startswith("model.decoder.") for name in state):  # only transformers' decoder depends on it
+        norm_each_layer = choices.pick("auxiliary_loss", False)
+    else:
+        norm_each_layer = choices.known("auxiliary_loss")
     state = _split_fused(renamed(state, _NAMES))
     if not count_of(state, "backbone.layer1"):
         raise refuse(source, "a DETR whose backbone is not a ResNet")
@@ -115,7 +119,8 @@ def build_detr(state: State, source: str, choices: Choices) -> tuple[Detr, str]:
         decoder=_stack(state, "decoder", choices.saved.get("decoder_attention_heads", heads), source),
         mean=mean,
         std=std,
-        norm_each_layer=bool(choices.stored("auxiliary_loss")),
+        norm_each_layer=bool(norm_each_layer),
+        box_format=choices.box_format(),
     )
     if config.detections > min(queries, MAX_TOP_K):
         raise DetrtError(

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from types import MappingProxyType
@@ -12,16 +13,18 @@ import torch
 from torch import Tensor, nn
 from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.image_list import ImageList
-from torchvision.models.detection.transform import GeneralizedRCNNTransform
 from torchvision.ops import batched_nms
 from torchvision.transforms.functional import normalize
 
-from detrt.canvas import ResizeRule, Size
+from detrt.canvas import ResizeRule, Size, round_canvas
 from detrt.detections import Detections, Image, size_of
 from detrt.errors import DetrtError
+from detrt.export.backbones import swap_red_and_blue
+from detrt.export.colours import Colours
 from detrt.export.detr import Detr
 from detrt.export.faster_rcnn import FixedFasterRCNN, features_of, proposing
-from detrt.export.identify import refuse
+from detrt.export.layers import Normalize
+from detrt.export.live_faster_rcnn import OwnCall, rule_of
 from detrt.export.ops import Operators
 from detrt.export.pooling import pool_on_canvas
 from detrt.export.settings import Choices
@@ -38,7 +41,16 @@ class Family(ABC):
     std: tuple[float, ...]
     score_threshold: float
     assumed: Mapping[str, str] = MappingProxyType({})
+    open_settings: frozenset[str] = frozenset()  # those for which labelled images may show a better value
+    other_models: Sequence[str] = ()  # in the same checkpoint, by their --weights-key
+    saved_names: Mapping[str, Any] = MappingProxyType({})  # what may be its class names, by where they were found
+    size_limit: Size | None = None  # the size that its image processor fits every frame in
+    own_call: OwnCall | None = None  # of a live Faster R-CNN
     has_background = False  # whether class 0 is no class
+
+    @abstractmethod
+    def take_colours(self, colours: Colours) -> None:
+        """Makes it normalise so. A network that took BGR has its weights reordered, so that every model takes RGB."""
 
     @abstractmethod
     def fixed_shape(self, canvas: Size, ops: Operators) -> nn.Module:
@@ -62,6 +74,12 @@ class Family(ABC):
         names = {int(index): name for index, name in (id2label or {}).items()}
         if len(names) == len(self.labels):
             self.labels = [names[index] for index in sorted(names)]
+
+    def canvas_for(self, frame: Size | None) -> Size:
+        """The smallest canvas for frames of this size, or for any landscape frame."""
+        if self.size_limit:
+            return round_canvas(self.resize.fitted(frame, self.size_limit) if frame else self.size_limit)
+        return self.resize.canvas_for(frame)
 
     def manifest(self, canvas: Size, batch: int, max_detections: int) -> Manifest:
         return Manifest(
@@ -92,18 +110,6 @@ class Family(ABC):
         return Detections(boxes, scores, classes.astype(np.int32), self.labels).rescaled(size, size_of(frame))
 
 
-@torch.no_grad()
-def _forward_is_standard(model: FasterRCNN) -> bool:
-    """Subclasses often override it only for training. The export reproduces torchvision's."""
-    image, seen = torch.rand(3, 96, 128, generator=torch.Generator().manual_seed(0)), []
-    try:
-        with model.backbone.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
-            torch.testing.assert_close(model([image.clone()]), FasterRCNN.forward(model, [image]))
-        return len(seen) == 2 and torch.equal(*seen)
-    except Exception:  # the user's own code, with a signature or a result of its own
-        return False
-
-
 def first_among_ties(objectness: Tensor, counts: list[int], limit: int) -> Tensor:
     """torchvision's best anchors per level, with ties going to the lower index as they do in ONNX.
 
@@ -123,30 +129,37 @@ class FasterRCNNFamily(Family):
 
     def __init__(self, model: FasterRCNN, source: str) -> None:
         transform, heads = model.transform, model.roi_heads
-        steps = "forward", "normalize", "resize"
-        if any(getattr(type(transform), step, None) is not getattr(GeneralizedRCNNTransform, step) for step in steps):
-            raise refuse(source, f"a Faster R-CNN with preprocessing of its own, {type(transform).__name__}")
-        self.model, self.source, self.resize = model.eval(), source, self.rule_of(model)
+        self.model, self.source, self.resize = model.eval(), source, rule_of(model)
         self.mean, self.std = tuple(map(float, transform.image_mean)), tuple(map(float, transform.image_std))
         self.score_threshold = float(heads.score_thresh)
-        if type(model).forward is not FasterRCNN.forward and not _forward_is_standard(model):
-            raise refuse(source, "a Faster R-CNN whose forward changes its input or its detections")
         with torch.no_grad():
             try:
                 features = features_of(model.backbone, torch.zeros(1, 3, 256, 256))
             except RuntimeError as error:
                 raise DetrtError(f"{source} cannot take a 3-channel image, as detrt gives it: {error}") from error
+            except AttributeError as error:
+                raise DetrtError(
+                    f"{source} does not run on this torchvision: {error}. Where it does run, save its weights alone: "
+                    "torch.save(model.state_dict(), FILE)"
+                ) from error
             pooled = pool_on_canvas(heads.box_roi_pool, features, torch.tensor([[0.0, 0, 99, 99]]), (256, 256))
             classes = heads.box_predictor(heads.box_head(pooled))[0].shape[1]
         if classes < 2:
             raise DetrtError(f"{source} has only the background class. Train it with num_classes = classes + 1.")
         self.labels = ["background", *(f"class_{i}" for i in range(1, classes))]
 
-    @staticmethod
-    def rule_of(model: FasterRCNN) -> ResizeRule:
-        transform = model.transform
-        stretch = transform.fixed_size and tuple(transform.fixed_size)
-        return ResizeRule("torchvision", int(transform.min_size[-1]), int(transform.max_size), stretch)
+    @torch.no_grad()
+    def take_colours(self, colours: Colours) -> None:
+        rgb, backbone = colours.in_rgb_order(), self.model.backbone
+        self.mean = self.model.transform.image_mean = rgb.mean
+        self.std = self.model.transform.image_std = rgb.std
+        if colours.bgr:
+            pixels = torch.randn(1, 3, 64, 64, generator=torch.Generator().manual_seed(0))
+            before, *_ = features_of(backbone, pixels.flip(1)).values()
+            swap_red_and_blue(backbone)
+            after, *_ = features_of(backbone, pixels).values()
+            if (after - before).abs().max() > 1e-3 * before.abs().max():
+                raise DetrtError(f"{self.source} cannot be made to take BGR: it does not begin with one convolution.")
 
     def fixed_shape(self, canvas: Size, ops: Operators) -> nn.Module:
         return FixedFasterRCNN(self.model, len(self.labels), canvas, ops)
@@ -180,11 +193,21 @@ class DetrFamily(Family):
     score_threshold = 0.0
     nms_iou: float | None = None
     original: nn.Module | None = None  # the user's live transformers model: a better reference than ours
+    took_bgr = False
 
     def __init__(self, model: Detr, source: str, resize: ResizeRule) -> None:
         self.model, self.source, self.resize = model.eval(), source, resize
         self.labels = [f"class_{i}" for i in range(model.config.classes)]
         self.mean, self.std = model.config.mean, model.config.std
+
+    def take_colours(self, colours: Colours) -> None:
+        rgb = colours.in_rgb_order()
+        self.mean, self.std = rgb.mean, rgb.std
+        self.model.config = replace(self.model.config, mean=rgb.mean, std=rgb.std)
+        self.model.normalize = Normalize(rgb.mean, rgb.std)
+        self.took_bgr = colours.bgr
+        if colours.bgr:
+            swap_red_and_blue(self.model.backbone)
 
     def fixed_shape(self, canvas: Size, ops: Operators) -> nn.Module:
         return self.model if self.nms_iou is None else Suppressed(self.model, float(self.nms_iou), ops)
@@ -205,7 +228,8 @@ class DetrFamily(Family):
         if self.original is None:
             logits, cxcywh = self.model.predict(pixels, torch.tensor([size]))
         else:
-            logits, cxcywh = self.run_original(pixels, size)[:2]
+            logits, own_boxes = self.run_original(pixels, size)[:2]
+            cxcywh = self.model.as_cxcywh(own_boxes)
         boxes, scores, classes, _ = self.model.select(logits, cxcywh, torch.tensor([size]))
         kept = slice(None) if self.nms_iou is None else batched_nms(boxes[0], scores[0], classes[0], self.nms_iou)
         return boxes[0, kept], scores[0, kept], classes[0, kept]
@@ -214,4 +238,4 @@ class DetrFamily(Family):
         assert self.original is not None
         mask = torch.zeros(1, *pixels.shape[2:], dtype=torch.long)
         mask[:, : size[1], : size[0]] = 1
-        return self.original(pixel_values=pixels, pixel_mask=mask)
+        return self.original(pixel_values=pixels.flip(1) if self.took_bgr else pixels, pixel_mask=mask)

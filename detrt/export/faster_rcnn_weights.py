@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import torch
 import torchvision
 from torch import nn
 from torchvision.models.detection import FasterRCNN
@@ -51,6 +52,12 @@ def _backbone(state: State, source: str, choices: Choices) -> tuple[nn.Module, s
                 "MobileNetV3-Large FPN",
                 [_FPN_SIZES] * 3,
             )
+    elif "backbone.4.0.conv1.weight" in state:  # a ResNet's children in a Sequential, up to any of its stages
+        stages = {rf"^backbone\.{stage + 3}\.": f"backbone.layer{stage}." for stage in (1, 2, 3, 4)}
+        resnet, title = resnet_like(renamed(state, stages), "backbone", source)
+        body = nn.Sequential(*list(resnet.children())[: count_of(state, "backbone")])
+        body.out_channels = shape_of(state, "rpn.head.cls_logits.weight", source)[1]
+        return body, title, None
     elif "backbone.18.0.weight" in state:
         body = models.mobilenet_v2().features
         body.out_channels = 1280
@@ -104,6 +111,12 @@ def _box_head(state: State, channels: int, source: str) -> tuple[nn.Module, int]
     return FastRCNNConvFCHead((channels, side, side), convolutions, [width], norm_layer=nn.BatchNorm2d), side
 
 
+@torch.no_grad()
+def _stride_of(backbone: nn.Module) -> int:
+    side = 64
+    return side // int(backbone.eval()(torch.zeros(1, 3, side, side)).shape[-1])
+
+
 def build_faster_rcnn(state: State, source: str, choices: Choices) -> tuple[FasterRCNN, str]:
     """The loaded model, and a description of its architecture."""
     state = renamed(state, OLD_NAMES)
@@ -115,7 +128,7 @@ def build_faster_rcnn(state: State, source: str, choices: Choices) -> tuple[Fast
 
     has_pyramid = isinstance(backbone, BackboneWithFPN)
     if not has_pyramid and choices.pick("roi_pooling", "align") == "max":
-        pooler = RoIMaxPool(side, choices.pick("stride", 16, "backbone_stride") if title == "VGG16" else 32)
+        pooler = RoIMaxPool(side, _stride_of(backbone))
     else:
         pooler = MultiScaleRoIAlign(
             choices.pick("featmap_names", list(map(str, range(pooled)))), side, choices.pick("sampling_ratio", 2)
@@ -130,6 +143,7 @@ def build_faster_rcnn(state: State, source: str, choices: Choices) -> tuple[Fast
         backbone,
         min_size=rule.short_side,
         max_size=rule.long_side,
+        fixed_size=rule.stretch,
         image_mean=mean,
         image_std=std,
         rpn_anchor_generator=_anchors(per_cell, pooled + has_pyramid, standard_sizes, source, choices),

@@ -9,7 +9,7 @@ from typing import Any
 from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, LocalEntryNotFoundError
 
-from detrt.canvas import ResizeRule
+from detrt.canvas import ResizeRule, Size
 from detrt.errors import DetrtError
 from detrt.manifest import reading
 
@@ -42,7 +42,10 @@ def _configuration_file(repo: str | Path, refresh: bool) -> Path:
 
 
 def read_configuration(repo: str | Path, *, refresh: bool = True) -> dict[str, Any]:
-    """The model's settings and its image processor's, in one table; `resize_rule` is None if they hold no size."""
+    """The model's settings and its image processor's, in one table.
+
+    `resize_rule` is None if they hold no size. `size_limit` is the size that every frame must fit in, if there is one.
+    """
     settings: dict[str, Any] = {}
     for path in _configuration_file(repo, refresh), fetch(repo, "preprocessor_config.json", refresh=refresh):
         if path:
@@ -50,7 +53,7 @@ def read_configuration(repo: str | Path, *, refresh: bool = True) -> dict[str, A
                 settings |= json.loads(path.read_bytes())
     if settings.get("do_normalize") is False:
         settings |= {"image_mean": (0, 0, 0), "image_std": (1, 1, 1)}
-    return settings | {"resize_rule": _resize_rule(settings)}
+    return settings | {"resize_rule": _resize_rule(settings), "size_limit": _size_limit(settings)}
 
 
 def weights(repo: str | Path) -> Path:
@@ -64,6 +67,13 @@ def revision(repo: str) -> str:
     return _configuration_file(repo, refresh=False).parent.name
 
 
+def _size_limit(settings: Mapping[str, Any]) -> Size | None:
+    size = settings.get("size")
+    if isinstance(size, Mapping) and size.get("max_width") and size.get("max_height"):
+        return size["max_width"], size["max_height"]
+    return None
+
+
 def _resize_rule(settings: Mapping[str, Any]) -> ResizeRule | None:
     """From an image processor's settings, in any of their forms."""
     size = settings.get("size")
@@ -73,8 +83,10 @@ def _resize_rule(settings: Mapping[str, Any]) -> ResizeRule | None:
         return None
     if size.get("shortest_edge"):
         return ResizeRule("detr", size["shortest_edge"], size.get("longest_edge") or 1333)
-    if size.get("max_height") and size["max_height"] == size.get("max_width"):
-        return ResizeRule("detr", size["max_height"], size["max_height"])
+    if limit := _size_limit(settings):
+        return ResizeRule("detr", min(limit), max(limit))
+    if size.get("longest_edge"):
+        return ResizeRule("detr", size["longest_edge"], size["longest_edge"])
     if size.get("height") and size.get("width"):
         return ResizeRule("detr", stretch=(size["width"], size["height"]))
     return None

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from detrt.errors import DetrtError
 from detrt.export.checkpoints import State, renamed, without_prefix
+from detrt.export.settings import Choices
 
 _RELATIVES = {
     r"proposal_generator\.": "a Detectron2 model",
@@ -32,7 +33,9 @@ def refuse(source: str, what: str) -> DetrtError:
     return DetrtError(f"{source} is {what}, which detrt does not support. It exports Faster R-CNN and plain DETR.")
 
 
-def identify(state: Mapping[str, Tensor], source: str) -> tuple[Literal["faster_rcnn", "detr"], State]:
+def identify(
+    state: Mapping[str, Tensor], source: str, choices: Choices | None = None
+) -> tuple[Literal["faster_rcnn", "detr"], State]:
     """The family, and the model's tensors without any wrapper's prefix."""
     names = "\n".join(map(str, state))
     for pattern, what in _RELATIVES.items():
@@ -42,5 +45,5 @@ def identify(state: Mapping[str, Tensor], source: str) -> tuple[Literal["faster_
         state = renamed(state, {r"\b(bbox_attention|mask_head)\.": r"detr.\1."})
     for family, landmarks in _LANDMARKS.items():
         if re.search(rf"\b{landmarks}", names):
-            return family, without_prefix(state, landmarks)
+            return family, without_prefix(state, landmarks, source, choices)
     raise DetrtError(f"{source} is neither a Faster R-CNN nor a DETR. Its tensors begin: {', '.join(list(state)[:3])}.")

@@ -30,6 +30,7 @@ class PanopticFamily(DetrFamily):
             logits, cxcywh, masks = model.segment(pixels, sizes)
         else:
             logits, cxcywh, masks = self.run_original(pixels, size)[:3]
+            cxcywh = model.as_cxcywh(cxcywh)
             best = model.rank(logits, sizes)[2][:, : model.panoptic.queries]
             masks = take_rows(masks.flatten(2), best).unflatten(2, masks.shape[2:])
         outputs = model.select(logits, cxcywh, sizes)[:3]

@@ -4,18 +4,26 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from detrt.canvas import MAX_CANVAS_SIDE, STRIDE, ResizeRule
+from detrt.canvas import MAX_CANVAS_SIDE, STRIDE, ResizeRule, Size
 from detrt.errors import DetrtError
+from detrt.export.colours import IMAGENET_MEAN, IMAGENET_STD, Colours
+from detrt.export.saved import BOX_FORMAT_KEY, IMAGE_SIZE_KEY, LABELS_KEY, STRETCH_KEY
 from detrt.operators import MAX_LEVELS, MAX_TOP_K
 
 log = logging.getLogger(__name__)
 
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-
+_OPTIONS = {
+    "normalise": ("once", "twice", "none"),
+    "pixel_range": (1, 255),
+    "channel_order": ("rgb", "bgr"),
+    "box_format": ("cxcywh", "xywh", "xyxy"),
+    "stride": (16, 32),
+    "roi_pooling": ("align", "max"),
+}
 _RANGES = {
     "short_side": (STRIDE, MAX_CANVAS_SIDE),
     "long_side": (STRIDE, MAX_CANVAS_SIDE),
@@ -48,6 +56,19 @@ def show(value: Any) -> str:
     return ("/" if value and isinstance(value[0], list | tuple) else ",").join(map(show, value))
 
 
+def as_typed(settings: Mapping[str, Any]) -> str:
+    """Flags and their values, as on a command line."""
+    words = []
+    for name, value in settings.items():
+        if value is True:
+            words.append(flag(name))
+        elif name == "stretch":
+            words.append(f"{flag(name)} {value[0]}x{value[1]}")
+        else:
+            words.append(f"{flag(name)} {show(value)}")
+    return " ".join(words)
+
+
 def _within(value: Any, low: float, high: float) -> bool:
     if isinstance(value, list | tuple | np.ndarray):
         return len(value) > 0 and all(_within(item, low, high) for item in value)
@@ -58,8 +79,14 @@ def _within(value: Any, low: float, high: float) -> bool:
 class Settings:
     """The user's word on each. None leaves it to the model, its saved configuration or the standard."""
 
+    weights_key: str | None = None
     short_side: int | None = None
     long_side: int | None = None
+    stretch: Size | Literal[False] | None = None
+    normalise: str | None = None
+    pixel_range: int | None = None
+    channel_order: str | None = None
+    box_format: str | None = None
     mean: Sequence[float] | None = None
     std: Sequence[float] | None = None
     eps: float | None = None
@@ -69,6 +96,7 @@ class Settings:
     roi_pooling: str | None = None
     dilation: bool | None = None
     heads: int | None = None
+    auxiliary_loss: bool | None = None
     candidates: int | None = None
     proposals: int | None = None
     detections: int | None = None
@@ -85,9 +113,16 @@ class Settings:
             if (value := getattr(self, name)) is not None and not _within(value, low, high):
                 why = ", which is TensorRT's limit" if high == MAX_TOP_K else ""
                 raise DetrtError(f"{flag(name)} is {show(value)}. Keep it between {low} and {high}{why}.")
-        for name, options in ("stride", (16, 32)), ("roi_pooling", ("align", "max")):
+        for name, options in _OPTIONS.items():
             if getattr(self, name) not in (None, *options):
-                raise DetrtError(f"{flag(name)} is {getattr(self, name)}. Choose {options[0]} or {options[1]}.")
+                listed = f"{', '.join(map(str, options[:-1]))} or {options[-1]}"
+                raise DetrtError(f"{flag(name)} is {getattr(self, name)}. Choose {listed}.")
+        if self.stretch and not (np.shape(self.stretch) == (2,) and _within(self.stretch, STRIDE, MAX_CANVAS_SIDE)):
+            raise DetrtError(
+                f"--stretch is {show(self.stretch)}. Give a width and a height between {STRIDE} and {MAX_CANVAS_SIDE}."
+            )
+        if self.normalise == "none" and (self.mean is not None or self.std is not None):
+            raise DetrtError("--normalise none uses no --mean or --std. Leave those out, or it.")
         for name in "mean", "std":
             if (value := getattr(self, name)) is not None and np.shape(value) != (3,):
                 raise DetrtError(f"{flag(name)} is {show(value)}. Give three numbers: red, green, blue.")
@@ -102,6 +137,18 @@ class Choices:
         self.saved: dict[str, Any] = {}
         self.read: dict[str, str] = {}  # what was taken from `saved`
         self.assumed: dict[str, str] = {}
+        self.is_published = False  # whether these are the makers' own weights, whose training is known
+        self.other_models: list[str] = []  # in the same file, by their --weights-key
+        self._expected: set[str] = set()  # what the model or its processor implies, but training code may have changed
+
+    @property
+    def open_settings(self) -> frozenset[str]:
+        """Those for which labelled images may show a better value."""
+        return frozenset(self.assumed.keys() | self._expected)
+
+    @property
+    def _is_training_known(self) -> bool:
+        return self.is_published or LABELS_KEY in self.saved
 
     def given(self, name: str, otherwise: Any = None) -> Any:
         self._unused.discard(name)
@@ -131,49 +178,81 @@ class Choices:
         return standard
 
     def learn(self, configuration: Mapping[str, Any]) -> None:
-        self.saved.update(configuration)
+        self.saved.update({name: value for name, value in configuration.items() if value is not None})
 
     def normalisation(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        if self._given.get("normalise") == "none":
+            return (0.0, 0.0, 0.0), (1.0, 1.0, 1.0)
         mean, std = self.pick("mean", IMAGENET_MEAN, "image_mean"), self.pick("std", IMAGENET_STD, "image_std")
         return tuple(map(float, mean)), tuple(map(float, std))
 
+    def colours(self, own: Colours, *, stated: bool) -> Colours:
+        """The model's `own` normalisation after the data loader's steps. `stated`: the model says what it takes."""
+        if LABELS_KEY in self.saved:  # its weights and its normalisation include those steps
+            return own
+        standard: dict[str, Any] = {"normalise": "once", "pixel_range": own.pixel_range, "channel_order": "rgb"}
+        unknown = [name for name in standard if name not in self._given and not self.is_published]
+        if self._given.keys() & {"mean", "std"}:  # they say all that is done to a pixel's value
+            unknown = [name for name in unknown if name == "channel_order"]
+        self._expected.update(unknown)
+        if not stated:
+            self.assumed.update({name: show(standard[name]) for name in unknown})
+        return own.after_loader(**{name: self.given(name, value) for name, value in standard.items()})
+
+    def box_format(self) -> str:
+        if self._is_training_known:
+            return str(self.known("box_format", BOX_FORMAT_KEY) or "cxcywh")
+        return str(self.pick("box_format", "cxcywh"))
+
     def resize(self, rule: ResizeRule, *, certain: bool) -> ResizeRule:
         """`rule` as the flags change it. If it is only the standard, saved sizes come first."""
-        flags = self.given("short_side"), self.given("long_side")
-        saved = (None, None)
-        if not (certain or all(flags)):
-            saved = self.stored("short_side", "min_size"), self.stored("long_side", "max_size")
-        if rule.stretch and any(flags):
-            raise DetrtError(
-                "This model stretches every frame to one size, so it takes no --short-side or --long-side."
-            )
-        if saved[0]:  # training may draw from several, and torchvision tests with the last
-            rule = replace(rule, short_side=int(np.ravel(saved[0])[-1]))
-        rule = replace(rule, long_side=int(saved[1] or rule.long_side))
-        rule = rule.with_short_side(flags[0] or rule.short_side)
-        rule = replace(rule, long_side=flags[1] or rule.long_side)
-        for name, given, stored in zip(("short_side", "long_side"), flags, saved, strict=True):
-            if not (given or stored or certain):
-                self.assumed[name] = show(getattr(rule, name))
+        short_side, long_side = self.given("short_side"), self.given("long_side")
+        stretch = self.known("stretch", STRETCH_KEY)
+        if stretch is None:
+            stretch = rule.stretch
+        if stretch:
+            width, height = map(int, stretch)
+            sides = min(width, height), max(width, height)
+            if short_side not in (None, sides[0]) or long_side not in (None, sides[1]):
+                raise DetrtError(
+                    f"This model stretches every frame to {width}x{height}, so it takes no --short-side or "
+                    "--long-side. Give another size with --stretch, or add --stretch none."
+                )
+            return ResizeRule(rule.style, *sides, (width, height))
+        if stretch is None and long_side is None and not self._is_training_known:
+            self._expected.add("stretch")
+
+        unknown: set[str] = set()
+        if not certain and not (short_side and long_side):
+            rule, unknown = self._with_saved_sizes(rule)
+        rule = rule.with_short_side(short_side or rule.short_side)
+        rule = replace(rule, long_side=long_side or rule.long_side, stretch=None)
+        self.assumed.update({name: show(getattr(rule, name)) for name in sorted(unknown - self._given.keys())})
         return rule
+
+    def _with_saved_sizes(self, rule: ResizeRule) -> tuple[ResizeRule, set[str]]:
+        """Also names the sides that the saved configuration does not settle."""
+        short_side = self.stored("short_side", "min_size")
+        long_side = self.stored("long_side", "max_size")
+        if short_side:  # training may draw from several, and torchvision tests with the last
+            rule = replace(rule, short_side=int(np.ravel(short_side)[-1]))
+        elif image_size := self.saved.get(IMAGE_SIZE_KEY):
+            rule = rule.with_short_side(int(np.min(image_size)))
+        if long_side:
+            rule = replace(rule, long_side=int(np.ravel(long_side)[-1]))
+        return rule, {name for name, side in (("short_side", short_side), ("long_side", long_side)) if not side}
 
     def report(self) -> None:
         def lines(values: Mapping[str, str]) -> str:
             return "".join(
-                f"  {flag(name)}: {value}\n" if hasattr(Settings, name) else f"  {name}: {value} (no flag)\n"
+                f"\n  {flag(name)}: {value}" if hasattr(Settings, name) else f"\n  {name}: {value} (no flag)"
                 for name, value in values.items()
             )
 
         if self.read:
-            log.info("From the saved configuration:\n%s", lines(self.read).rstrip())
+            log.debug("From the saved configuration:%s", lines(self.read))
         if self.assumed:
-            log.warning(
-                "These are not in the weights, so the standard values are assumed:\n%s"
-                "The check against PyTorch shares them, and cannot confirm them. "
-                "The AP from --data instances.json can.\n"
-                "To set one that has no flag, build the model yourself: detrt export module:function --weights FILE",
-                lines(self.assumed),
-            )
+            log.debug("Assumed, since the weights do not hold them:%s", lines(self.assumed))
 
     def require_all_used(self) -> None:
         if self._unused:
@@ -181,3 +260,22 @@ class Choices:
                 f"{', '.join(map(flag, sorted(self._unused)))} cannot be set on this model: "
                 "its architecture has no such setting, or the model itself settles it. Leave it out."
             )
+
+
+def warn_of_assumptions(source: str, assumed: Mapping[str, str]) -> None:
+    """Names those that training code most often changes."""
+    phrases = {
+        "normalise": "frames normalised {}",
+        "channel_order": "{} order",
+        "short_side": "a short side of {}",
+        "box_format": "boxes as {}",
+    }
+    named = [phrase.format(assumed[name]) for name, phrase in phrases.items() if name in assumed]
+    if others := len(assumed) - len(named):
+        named.append(f"{others} {'more ' if named else ''}setting(s) that detrt -v lists")
+    log.warning(
+        "%s does not say all of how it was trained. Assumed: %s.\n"
+        "A wrong guess gives wrong detections. Add --data instances.json to confirm these, or to find the right ones.",
+        source,
+        ", ".join(named),
+    )

@@ -1,6 +1,7 @@
 """A COCO data set as batches, scaled and padded exactly as an exported model gets its frames."""
 
 import logging
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -51,6 +52,14 @@ def class_names(dataset: Dataset) -> dict[int, str]:
     if unused := [name for category, name in dataset.categories.items() if category not in used]:
         log.info("Leaving out the categories that have no boxes to train on: %s.", ", ".join(unused))
     return names
+
+
+def sided_classes(dataset: Dataset) -> list[str]:
+    """The names that a mirror would make wrong: those with a left or a right, and digits."""
+    names = list(dataset.categories.values())
+    sided = [name for name in names if re.search(r"(?<![a-z])(?i:left|right)(?![a-z])|[a-z](Left|Right)", name)]
+    digits = [name for name in names if re.fullmatch(r"\d", name)]
+    return sided + (digits if len(digits) == 10 else [])
 
 
 def hold_out(dataset: Dataset) -> tuple[Dataset, Dataset]:

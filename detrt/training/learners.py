@@ -46,8 +46,6 @@ class Learner(ABC):
     def __init__(self, family: Family, names: Sequence[str]) -> None:
         self.family, self.normalize = family, Normalize(family.mean, family.std)
         family.labels = ["background"] * family.has_background + list(names)
-        if stretch := family.resize.stretch:
-            family.resize = replace(family.resize, short_side=min(stretch), long_side=max(stretch), stretch=None)
 
     @abstractmethod
     def loss(self, batch: Batch) -> Tensor: ...

@@ -11,8 +11,8 @@ import torch
 from detrt.errors import DetrtError
 from detrt.evaluation.coco import Dataset
 from detrt.evaluation.precision import Scored
-from detrt.export.checkpoints import OWN_ARCHITECTURE_KEY
 from detrt.export.families import DetrFamily, Family
+from detrt.export.saved import OWN_ARCHITECTURE_KEY
 from detrt.progress import Pace
 from detrt.training.data import Example, class_names, examples_of
 from detrt.training.learners import Learner, learner_for

@@ -10,11 +10,11 @@ from torchvision.models.detection import FasterRCNN
 from torchvision.ops import FrozenBatchNorm2d
 
 from detrt.errors import DetrtError
-from detrt.export.checkpoints import LABELS_KEY, OWN_ARCHITECTURE_KEY
 from detrt.export.families import DetrFamily, Family, FasterRCNNFamily
 from detrt.export.faster_rcnn import features_of
 from detrt.export.faster_rcnn_weights import build_faster_rcnn
 from detrt.export.pooling import read_pooler
+from detrt.export.saved import BOX_FORMAT_KEY, LABELS_KEY, OWN_ARCHITECTURE_KEY, STRETCH_KEY
 from detrt.export.settings import Choices, Settings
 from detrt.files import atomic
 
@@ -33,10 +33,13 @@ def configuration_of(family: Family) -> dict[str, Any]:
         "image_std": family.std,
         "bn_eps": next((norm.eps for norm in norms), 1e-5),
     }
+    if family.resize.stretch:
+        saved[STRETCH_KEY] = family.resize.stretch
     if isinstance(family, DetrFamily):
         config, backbone = family.model.config, family.model.backbone
         dilation = any(getattr(part, "dilation", None) == (2, 2) for part in backbone.modules())
         saved |= {"auxiliary_loss": True} if config.norm_each_layer else {}
+        saved |= {BOX_FORMAT_KEY: config.box_format} if config.box_format != "cxcywh" else {}
         return saved | {"nheads": config.encoder[1], "decoder_attention_heads": config.decoder[1], "dilation": dilation}
     saved |= _faster_rcnn_settings(family.model)
     return saved if _can_be_rebuilt(family.model, saved) else saved | {OWN_ARCHITECTURE_KEY: True}

@@ -1,7 +1,8 @@
 """What the checks of `export`, `calibrate` and `build` share: their frames, and what a verdict leads to."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from detrt.canvas import Size
@@ -21,6 +22,18 @@ Paths = str | Path | Iterable[str | Path]
 
 class CheckFailedError(DetrtError):
     """The result does not detect what its source does."""
+
+
+@contextmanager
+def quietly(name: str = "detrt") -> Iterator[None]:
+    """Keeps a logger to its errors, while a model that has been reported on is loaded again."""
+    logger = logging.getLogger(name)
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 def as_list(given: Paths) -> list[str | Path]:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -18,10 +19,11 @@ from detrt.errors import DetrtError, needs_extra
 from detrt.evaluation.coco import Dataset
 from detrt.evaluation.passes import detect_all
 from detrt.evaluation.precision import Scored
+from detrt.evaluation.sampling import evenly
 from detrt.export.names import classify
-from detrt.export.settings import Choices, Settings
+from detrt.export.settings import Choices, Settings, warn_of_assumptions
 from detrt.files import atomic, require_onnx_output
-from detrt.manifest import Manifest, is_unnamed
+from detrt.manifest import Manifest
 from detrt.matching import RAW_FRAME, SAME_PIXELS, Agreement, compare
 from detrt.operators import MAX_BATCH
 from detrt.runtime.backend import detect_each
@@ -30,7 +32,8 @@ from detrt.runtime.sources import read_image
 from detrt.segment_matching import SAME_MASKS, compare_segments
 from detrt.tuning.levers import TRACED
 from detrt.workflows.checks import Paths, check_images, conclude
-from detrt.workflows.labels import Labels, fit_labels, given_labels, named_by_data
+from detrt.workflows.labels import Labels, fit_labels, given_labels, has_names, named_by_checkpoint, named_by_data
+from detrt.workflows.preprocessing import find_preprocessing, reloaded, require_accuracy
 from detrt.workflows.shrink import Shrinking
 
 if TYPE_CHECKING:
@@ -40,6 +43,7 @@ log = logging.getLogger(__name__)
 
 MAX_TENSOR_ELEMENTS = 2**31 - 1
 CHECK_IMAGES_FROM_DATA = 5
+IMAGES_FOR_ORIENTATION = 24
 LABELS_SHOWN = 8
 
 
@@ -55,6 +59,11 @@ def load_family(model: Any, weights: str | Path | None = None, allow_pickle: boo
     choices.require_all_used()
     choices.report()
     family.assumed = choices.assumed
+    family.open_settings = choices.open_settings
+    family.other_models = choices.other_models
+    checkpoint = weights or (model if kind == "checkpoint" else None)
+    if checkpoint and not has_names(family.labels):
+        family.labels = named_by_checkpoint(family.labels, family.saved_names, Path(checkpoint), family.has_background)
     return family
 
 
@@ -77,8 +86,8 @@ def export_onnx(
 
     `size` is the canvas as (width, height); `like` is a frame size to fit the canvas to instead. `check`
     names images or folders on which the file must agree with PyTorch; if it does not, nothing is written.
-    `data` is a COCO file to measure AP on. `settings` are the other flags of `detrt export`, with
-    `target` for --for.
+    `data` is a COCO file, on which the preprocessing is confirmed or found, and AP is measured. `settings`
+    are the other flags of `detrt export`, with `target` for --for.
     """
     path = Path(path)
     require_onnx_output(path)
@@ -89,13 +98,20 @@ def export_onnx(
     shrinking = Shrinking(**{field.name: settings.pop(field.name, None) for field in fields(Shrinking)})
     canvas = round_canvas(size) if size else None
     dataset = Dataset.load(data, images) if data else None
-    frames = check_images(check or (list(dataset.images.values())[:CHECK_IMAGES_FROM_DATA] if dataset else None))
+    frames = check_images(check or (_first_with_objects(dataset) if dataset else None))
     names = given_labels(labels)
 
-    family = load_family(model, weights, allow_pickle, **settings)
+    load = partial(load_family, model, weights, allow_pickle)
+    family = load(**settings)
     name_classes(family, names, dataset.path if dataset else None)
+    if family.own_call:
+        family.own_call.require_same_result(map(read_image, frames))
     categories = dataset.category_ids(family.labels) if dataset else {}
-    graph, manifest = trace_family(family, canvas or family.resize.canvas_for(like), batch)
+    if dataset:
+        found = find_preprocessing(family, load, settings, dataset, categories, canvas)
+        family = reloaded(family, load, settings, found)
+    canvas = canvas or (family.canvas_for(like) if like else _default_canvas(family, dataset))
+    graph, manifest = trace_family(family, canvas, batch)
     manifest = replace(manifest, levers={name: settings[name] for name in TRACED if settings.get(name) is not None})
 
     with atomic(path) as draft:
@@ -112,8 +128,26 @@ def export_onnx(
             with closing(CpuBackend(draft)) as backend:
                 figures = Scored(dataset, categories, detect_all(backend, list(dataset.images.values()))).figures
             manifest = replace(manifest, accuracy={name: figures[name] or 0.0 for name in ("ap", "ap50")})
+            require_accuracy(manifest.accuracy["ap"], dataset)
         draft.write_bytes(sealed(with_manifest(graph, manifest)))
+    if manifest.assumed and not dataset:
+        warn_of_assumptions(manifest.source, manifest.assumed)
     return manifest
+
+
+def _first_with_objects(dataset: Dataset) -> list[Path]:
+    occupied = {box["image_id"] for box in dataset.annotations}
+    return [path for image, path in dataset.images.items() if image in occupied][:CHECK_IMAGES_FROM_DATA]
+
+
+def _default_canvas(family: "Family", dataset: Dataset | None) -> Size:
+    """One that holds any landscape frame, or any portrait one if the data is all portrait."""
+    width, height = family.canvas_for(None)
+    if dataset is None or family.resize.stretch or family.size_limit:
+        return width, height
+    sizes = (size_of(read_image(path)) for path in evenly(list(dataset.images.values()), IMAGES_FOR_ORIENTATION))
+    is_portrait = all(frame_width < frame_height for frame_width, frame_height in sizes)
+    return (height, width) if is_portrait else (width, height)
 
 
 def name_classes(family: "Family", labels: Labels | Literal["coco"] | None, data: Path | None) -> None:
@@ -129,7 +163,7 @@ def name_classes(family: "Family", labels: Labels | Literal["coco"] | None, data
         family.labels = named_by_data(family.labels, data, family.has_background)
     shown = ", ".join(f"{index} {label}" for index, label in enumerate(family.labels[:LABELS_SHOWN]))
     more = f", ... {classes - 1} {family.labels[-1]}" if classes > LABELS_SHOWN else ""
-    hint = " To name them, add --labels FILE." if is_unnamed(family.labels[-1]) else ""
+    hint = "" if has_names(family.labels) else " To name them, add --labels FILE."
     log.info("Classes: %s%s.%s", shown, more, hint)
 
 

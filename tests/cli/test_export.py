@@ -27,6 +27,8 @@ def test_like_short_side_and_labels(detrt, clip, tmp_path):
         ("export detr-resnet-50 --size 9000x800 -o a.onnx", "between 1 and 4096"),
         ("export detr-resnet-50 --batch 0 -o a.onnx", "Choose 1 to 32"),
         ("export detr-resnet-50 --check . -o a.onnx", "holds no images"),
+        ("export detr-resnet-50 --stretch 640 -o a.onnx", "--stretch is 640. Write it as WIDTHxHEIGHT"),
+        ("export detr-resnet-50 --normalise 3 -o a.onnx", "Choose once, twice or none"),
         ("export yolo -o a.onnx", "not a file or a model name"),
         ("build absent.onnx", "absent.onnx does not exist"),
         ("build absent.onnx --precision fp8", "Choose fp32, fp16 or int8"),
@@ -74,10 +76,13 @@ def test_a_factory_with_weights_coco_labels_and_ap(detrt, tiny_model, tmp_path):
 def test_a_checkpoint_alone_prints_what_it_assumes(detrt, tmp_path):
     torch.save(zoo.classic_detector("mobilenet_v2").state_dict(), tmp_path / "a.pth")
     done = detrt("export", "a.pth", "--anchor-sizes", "16,32,64", "--short-side", 128, "-o", "a.onnx")
-    for text in "a.pth is a Faster R-CNN MobileNetV2", "--aspect-ratios: 0.5,1.0,2.0", "--eps: 1e-05", "cannot confirm":
-        assert text in done.stderr
-    assert "--anchor-sizes" not in done.stderr
-    assert ", checked, with " in done.stdout
+    assert "a.pth is a Faster R-CNN MobileNetV2" in done.stderr
+    doubt, cure = done.stderr.splitlines()[-2:]
+    assert "Assumed: frames normalised once, rgb order, " in doubt
+    assert "--data instances.json" in cure
+    assert "--eps" not in done.stderr
+    assert "unconfirmed" in done.stdout
+    assert "checked" not in done.stdout
 
 
 def test_json_may_not_take_the_name_of_another_output(detrt, tiny_onnx, scenes):

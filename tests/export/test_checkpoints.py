@@ -2,6 +2,8 @@
 
 import argparse
 import collections
+import copy
+import json
 import os
 import sys
 import types
@@ -13,12 +15,14 @@ import safetensors.torch
 import torch
 import torchvision
 from torchvision.models.detection import FasterRCNN
+from torchvision.models.detection.anchor_utils import AnchorGenerator
+from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
 
 from benchmarks import zoo
 from detrt import DetrtError
 from detrt.export.checkpoints import renamed
 from detrt.workflows.export import load_family
-from tests import shapes
+from tests import oracles, shapes
 
 SMALL = "fasterrcnn_mobilenet_v3_large_320_fpn"
 
@@ -71,7 +75,7 @@ def test_safetensors_half_precision_and_the_old_format(model, saved, tmp_path):
     safetensors.torch.save_file(state, tmp_path / "a.safetensors")
     assert_holds(load_family(tmp_path / "a.safetensors"), model)
     assert_holds(load_family(saved({name: value.bfloat16() for name, value in state.items()})), model, 0.01)
-    content = {"model": state, "args": argparse.Namespace(model=SMALL)}
+    content = {"model": state, "args": argparse.Namespace(model=SMALL, out=Path("runs")), "loss": np.float64(0.7)}
     family = load_family(saved(content, _use_new_zipfile_serialization=False))
     assert_holds(family, model)
     assert family.resize.short_side == 320
@@ -135,7 +139,8 @@ def test_damage_is_named(model, saved, tmp_path):
         (saved({key: value for key, value in state.items() if key != name}, "a.pth"), f"{name} is missing"),
         (saved(state | {"rpn.extra": torch.ones(1)}, "b.pth"), r"rpn\.extra is unexpected"),
         (saved(state | {name: state[name] * torch.nan}, "c.pth"), f"NaN or infinity in {name}"),
-        (saved({"a": state, "b": state}, "d.pth"), "has the entries a, b, but no state dict"),
+        (saved({"a": state, "b": state}, "d.pth"), "several models: a, b. Choose one with --weights-key"),
+        (saved({"epoch": 3}, "f.pth"), "has the entries epoch, but no state dict"),
         (saved(torchvision.models.resnet18().state_dict(), "e.pth"), "neither a Faster R-CNN nor a DETR"),
     ):
         with pytest.raises(DetrtError, match=message):
@@ -179,12 +184,114 @@ def test_a_saved_setting_is_held_to_its_flags_limits(model, saved, setting):
         )
 
 
-def test_a_subclass_may_override_forward_only_if_inference_is_unchanged():
-    def subclassed(forward):
-        model = shapes.untrained()
-        model.__class__ = type("Mine", (FasterRCNN,), {"forward": forward})
-        return model
+@pytest.mark.parametrize(
+    ("wrap", "raw_key", "averaged_key"),
+    [
+        (lambda raw, ema: {"model": raw, "model_ema": prefixed("module.", ema)}, "model", "model_ema"),
+        (lambda raw, ema: {"state_dict": prefixed("net.", raw) | prefixed("ema.module.", ema)}, "net", "ema"),
+        (lambda raw, ema: {"state_dict": raw, "ema": {"module": ema, "updates": 3}}, "state_dict", "ema"),
+        (lambda raw, ema: raw | prefixed("ema_model.", ema), "model", "ema_model"),
+    ],
+)
+def test_averaged_weights_beside_raw_ones_are_named_and_chosen(saved, caplog, wrap, raw_key, averaged_key):
+    raw, averaged = shapes.untrained(), shapes.untrained()
+    path = saved(wrap(raw.state_dict(), averaged.state_dict()))
+    assert_holds(load_family("tests.shapes:untrained", path), averaged)
+    assert caplog.text.count(f"several models: {raw_key}, {averaged_key}. Using {averaged_key}; --weights-key") == 1
+    assert_holds(load_family("tests.shapes:untrained", path, weights_key=raw_key), raw)
+    with pytest.raises(DetrtError, match="--weights-key is best, but"):
+        load_family("tests.shapes:untrained", path, weights_key="best")
 
-    assert load_family(subclassed(lambda self, images, targets=None: FasterRCNN.forward(self, images))).labels
-    with pytest.raises(DetrtError, match="whose forward changes its input"):
-        load_family(subclassed(lambda self, images: FasterRCNN.forward(self, [1 - image for image in images])))
+
+NAMES = ["ant", "bee", "猫", "dog"]
+
+
+def like_omegaconf(value, module):
+    """OmegaConf pickles a container's items under `_content`, and a value under `_val`, each with its parent."""
+    node = module.Node()
+    if isinstance(value, dict):
+        node._content = {key: like_omegaconf(item, module) for key, item in value.items()}
+        for child in node._content.values():
+            child._parent = node
+    elif isinstance(value, list):
+        node._content = [like_omegaconf(item, module) for item in value]
+    else:
+        node._val = value
+    return node
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"data": {"CLASSES": ["__background__", *NAMES], "NC": 5}},
+        {"meta": {"classes": tuple(NAMES)}},
+        {"label_dict": {name: index for index, name in enumerate(NAMES, 1)}},
+        {"labels": ["train", "val"], "categories": [{"id": i, "name": name} for i, name in enumerate(NAMES, 1)]},
+        {"args": argparse.Namespace(class_names=NAMES)},
+    ],
+)
+def test_names_inside_the_file(model, saved, more):
+    assert list(load_family(saved({"model": model.state_dict(), **more})).labels[1:]) == NAMES
+
+
+def test_names_and_sizes_in_settings_saved_as_objects(model, saved, monkeypatch):
+    module = types.ModuleType("configuration")
+    module.Node = type("Node", (), {"__module__": module.__name__})
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    settings = {"data": {"classes": NAMES}, "train": {"min_size": 300}, "test": {"min_size": 480, "max_size": 700}}
+    path = saved({"state_dict": model.state_dict(), "hyper_parameters": {"cfg": like_omegaconf(settings, module)}})
+    monkeypatch.delitem(sys.modules, module.__name__)
+    family = load_family(path)
+    assert (list(family.labels[1:]), family.resize.short_side, family.resize.long_side) == (NAMES, 480, 700)
+    assert "short_side" not in family.assumed
+
+
+def test_names_and_sizes_beside_the_file(model, tmp_path):
+    safetensors.torch.save_file(model.state_dict(), path := tmp_path / "model.safetensors")
+    (tmp_path / "classes.txt").write_text("\n".join(reversed(NAMES)), encoding="utf-8")
+    assert list(load_family(path).labels[1:]) == NAMES[::-1]
+    (tmp_path / "config.json").write_text(json.dumps({"class_names": NAMES, "image_size": 512}))
+    family = load_family(path)
+    assert (list(family.labels[1:]), family.resize.short_side) == (NAMES, 512)
+    assert family.assumed["short_side"] == "512"  # the model may have scaled the loader's frames again
+
+
+@pytest.mark.parametrize(("children", "channels"), [(8, 512), (7, 256)])
+def test_a_resnet_in_a_sequential_loads_given_its_anchors(saved, children, channels):
+    backbone = torch.nn.Sequential(*list(torchvision.models.resnet18().children())[:children])
+    backbone.out_channels = channels
+    original = FasterRCNN(
+        backbone,
+        rpn_anchor_generator=AnchorGenerator(((32, 64),), ((0.5, 1.0, 2.0),)),
+        box_head=TwoMLPHead(channels * 49, 8),
+        box_predictor=FastRCNNPredictor(8, 2),
+    ).eval()
+    path = saved(original.state_dict())
+    with pytest.raises(DetrtError, match="--anchor-sizes"):
+        load_family(path)
+    pixels = torch.rand(1, 3, 64, 64)
+    torch.testing.assert_close(load_family(path, anchor_sizes=[32, 64]).model.backbone(pixels), backbone(pixels))
+
+
+@pytest.mark.parametrize("count", ["num_classes", "num_classes + 1", "91"])
+def test_a_factorys_number_of_classes_comes_from_the_weights(saved, tmp_path, count):
+    (tmp_path / "mine.py").write_text(
+        "from tests import shapes\n"
+        "def build(num_classes):\n"
+        "    model = shapes.untrained()\n"
+        f"    model.roi_heads.box_predictor = shapes.FastRCNNPredictor(64, {count})\n"
+        "    return model\n"
+    )
+    trained = shapes.untrained()
+    assert_holds(load_family(f"{tmp_path}/mine.py:build", saved(trained.state_dict())), trained)
+    with pytest.raises(DetrtError, match=r"needs num_classes, .* Add --weights"):
+        load_family(f"{tmp_path}/mine.py:build")
+
+
+def test_a_whole_model_from_an_earlier_torchvision(tiny_model, saved):
+    old = copy.deepcopy(tiny_model)
+    del old.transform.fixed_size, old.transform.size_divisible, old.transform._skip_resize, old.rpn.score_thresh
+    old.rpn.anchor_generator.cell_anchors = None
+    frame = shapes.scene(1)[0]
+    found = load_family(saved(old), allow_pickle=True).reference(frame, (160, 128), (160, 128))
+    oracles.assert_same_detections([oracles.torchvision_detections(tiny_model, frame)], [found], 30)

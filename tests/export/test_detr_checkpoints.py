@@ -3,6 +3,7 @@
 import argparse
 import json
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -74,7 +75,16 @@ def test_a_live_model(dilated):
     family = load_family(torch.nn.DataParallel(dilated), detections=10)
     assert_same_outputs(family, dilated)
     assert (family.labels, family.model.config.detections) == (list(LABELS.values()), 10)
-    assert set(family.assumed) == {"short_side", "long_side", "mean", "std"}
+    assert set(family.assumed) == {
+        "short_side",
+        "long_side",
+        "mean",
+        "std",
+        "normalise",
+        "pixel_range",
+        "channel_order",
+        "box_format",
+    }
 
 
 @pytest.mark.parametrize("names", ["old", "new"])
@@ -91,11 +101,30 @@ def test_a_saved_folder(dilated, tmp_path, names):
     )
     family = load_family(tmp_path)
     assert_same_outputs(family, dilated)
-    assert (family.labels, family.resize, family.assumed) == (list(LABELS.values()), ResizeRule("detr", 480, 480), {})
+    assert (family.labels, family.resize) == (list(LABELS.values()), ResizeRule("detr", 480, 480))
+    assert family.assumed == {"box_format": "cxcywh"}
+    alone = load_family(tmp_path / "model.safetensors")  # the configuration beside it is read
+    assert_same_outputs(alone, dilated)
+    assert (list(alone.labels), alone.resize, alone.assumed) == (family.labels, family.resize, family.assumed)
+    (tmp_path / "other").mkdir()
+    weights = (tmp_path / "model.safetensors").rename(tmp_path / "other/model.safetensors")
     for architecture in tmp_path, dilated:  # other weights may have other classes
-        family = load_family(architecture, tmp_path / "model.safetensors")
+        family = load_family(architecture, weights)
         assert_same_outputs(family, dilated)
         assert family.labels == ["class_0", "class_1", "class_2"]
+
+
+def test_a_processor_with_unequal_limits_gives_its_own_sizes(tmp_path):
+    small_detr(backbone_config=transformers.ResNetConfig(depths=[1] * 4)).save_pretrained(tmp_path)
+    for width, height in (640, 480), (480, 640):
+        processor = transformers.DetrImageProcessor(size={"max_height": height, "max_width": width})
+        processor.save_pretrained(tmp_path)
+        family = load_family(tmp_path)
+        assert family.canvas_for(None) == (width, height)
+        for frame in (400, 300), (300, 400), (800, 200):
+            expected = processor(np.zeros((*frame[::-1], 3), np.uint8), return_tensors="pt").pixel_values.shape[:1:-1]
+            for like in None, frame:
+                assert family.resize.fitted(frame, family.canvas_for(like)) == expected
 
 
 def test_transformers_own_resnet_101_inside_lightning(tmp_path):

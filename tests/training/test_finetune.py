@@ -17,7 +17,7 @@ from torchvision.ops import MultiScaleRoIAlign
 from detrt import DetrtError, finetune
 from detrt.canvas import ResizeRule
 from detrt.evaluation.coco import Dataset
-from detrt.export.checkpoints import OWN_ARCHITECTURE_KEY
+from detrt.export.saved import OWN_ARCHITECTURE_KEY
 from detrt.training import data, loop
 from detrt.training.learners import learner_for
 from detrt.training.plan import Plan
@@ -212,3 +212,13 @@ def test_bad_input(tiny_model, labelled, tmp_path, change, options, message):
     path = edited(labelled, tmp_path / "a.json", change or len, images=4)
     with pytest.raises(DetrtError, match=message):
         finetune(tiny_model, path, **{"path": tmp_path / "a.pth"} | options)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "mirrored"),
+    [("bright", {}, True), ("turn_left", {}, False), ("turnRight", {}, False), ("Left hand", {"mirror": True}, True)],
+)
+def test_classes_with_a_side_are_not_mirrored(tiny_model, labelled, tmp_path, monkeypatch, name, options, mirrored):
+    monkeypatch.setattr("detrt.training.run.run", lambda family, data, val, path, plan, *_, **__: plan)
+    path = edited(labelled, tmp_path / "a.json", lambda content: content["categories"][0].update(name=name), images=4)
+    assert finetune(tiny_model, path, tmp_path / "a.pth", labels=list("xyz"), **options).mirror == mirrored
