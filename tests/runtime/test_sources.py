@@ -84,6 +84,12 @@ def test_folders_and_globs(tmp_path, monkeypatch):
         found("*.jpg")
 
 
+def test_a_table_that_is_named_after_its_url_shows_no_password(tmp_path):
+    (tmp_path / "a.toml").write_text("['rtsp://admin:hunter2@cam/1']\nsource = 'rtsp://admin:hunter2@cam/1'")
+    (source,) = find_sources([str(tmp_path / "a.toml")], Settings())
+    assert "hunter2" not in source.name + source.slug
+
+
 def test_a_toml_file_as_notepad_saves_it(tmp_path):
     (tmp_path / "clip.mp4").touch()
     text = "['玄関 door']\nsource = 'rtsp://me:p@ss@127.0.0.1/1'\nflip = 180\n"
