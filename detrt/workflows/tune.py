@@ -18,6 +18,7 @@ from detrt.errors import DetrtError
 from detrt.evaluation.coco import Dataset
 from detrt.evaluation.passes import detect_all
 from detrt.evaluation.sampling import DEFAULT_FRAMES, Sample, evenly, paths_of, sampled
+from detrt.export.settings import as_typed
 from detrt.files import atomic, require_onnx_output, require_output
 from detrt.progress import Pace
 from detrt.runtime.cpu import CpuBackend
@@ -98,7 +99,8 @@ def tune(
         folder, parts = stack.enter_context(scratch_folder()), split(samples)
         choosing = parts.ranges + parts.sensitivity
         few = paths_of(evenly(choosing, CHECK_IMAGES_FROM_DATA))
-        origin, stopwatch = Origin(model, options, folder, few, dataset.path if dataset else None), None
+        origin = Origin(model, options, folder, few, dataset.path if dataset else None, _part(dataset, choosing))
+        stopwatch = None
         warn_of_poor_fit(origin.manifest, [sample.size for source in samples for sample in source])
         if target == at_hand:
             stopwatch = stack.enter_context(closing(Stopwatch(origin.path, target, list(map(read_image, few)))))
@@ -159,7 +161,8 @@ def _keep(models: Sequence[Path], folder: Path, stem: str) -> None:
 def _flags(origin: Origin, target: str, levers: Levers) -> str:
     """What `detrt export` needs beside the user's own options, and --calib."""
     size = " --size {}x{}".format(*origin.canvas(levers)) if "short_side" in levers else ""
-    return as_flags(levers) + size + (f" --for {target}" if "int8_share" in levers else "")
+    found = as_typed({name: value for name, value in origin.found.items() if name not in levers})
+    return f"{found} {as_flags(levers)}".strip() + size + (f" --for {target}" if "int8_share" in levers else "")
 
 
 def _part(dataset: Dataset | None, samples: Sequence[Sample]) -> Dataset | None:
