@@ -14,13 +14,13 @@ import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks import common
-from detrt.detections import Detections, size_of
-from detrt.evaluation.coco import Dataset
+from detrt.api.export import load_family
+from detrt.core.detections import Detections, size_of
+from detrt.datasets.coco import Dataset
 from detrt.evaluation.precision import Scored, difference
 from detrt.export.detr import Detr
-from detrt.runtime.sources import list_images, read_image
-from detrt.workflows.export import load_family
+from detrt.video.sources import list_images, read_image
+from tests.support import peers as common
 
 CANVAS, STRIDE = (1088, 800), 32
 

@@ -56,7 +56,8 @@ benchmark() {
 }
 
 tests() {
-    step 2 "${pytest[@]}" tests/cuda/test_{kernels,driver}.py tests/runtime/test_{torch_executor,gpu,shared_frames}.py
+    step 2 "${pytest[@]}" tests/cuda/test_{kernels,driver}.py tests/runtime/test_{torch_executor,gpu}.py \
+        tests/video/test_shared_frames.py
     if has 'from detrt.engines.library import load_library; load_library()'; then
         step 2 "$python" -m detrt doctor --selftest
         has 'import av, onnxsim' && step 1 "${pytest[@]}" tests/cli/test_gpu_machine.py

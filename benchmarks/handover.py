@@ -25,9 +25,9 @@ import av
 import cv2
 
 from detrt import Detector
-from detrt.files import SAMPLE_PHOTO
-from detrt.runtime.capture import ffmpeg, process, worker
-from tests.cameras import capture_processes
+from detrt.core.files import SAMPLE_PHOTO
+from detrt.video.capture import ffmpeg, process, worker
+from tests.support.cameras import capture_processes
 
 SIZE = 1920, 1080
 FPS = 30
@@ -100,7 +100,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
     args = parser.parse_args()
-    script = "import detrt.runtime.capture.worker; from benchmarks.handover import capture_process; capture_process()"
+    script = "import detrt.video.capture.worker; from benchmarks.handover import capture_process; capture_process()"
     with (
         mock.patch.object(process, "command", lambda: [sys.executable, "-c", script]),
         Detector(args.model, backend="tensorrt") as detect,

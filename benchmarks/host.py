@@ -13,9 +13,9 @@ import cv2
 import numpy as np
 
 from detrt import Detector
-from detrt.files import SAMPLE_PHOTO
-from detrt.runtime.slots import Route
-from detrt.runtime.sources import read_image
+from detrt.core.files import SAMPLE_PHOTO
+from detrt.runtime.gpu.slots import Route
+from detrt.video.sources import read_image
 
 
 class Pinned:
@@ -36,7 +36,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     idle = ctypes.CDLL("libcuda.so.1").hostIdleGraphs
-    timing = mock.patch("detrt.runtime.gpu.Route", lambda frames, *rest: Route(list(map(Pinned, frames)), *rest))
+    timing = mock.patch(
+        "detrt.runtime.gpu.backend.Route", lambda frames, *rest: Route(list(map(Pinned, frames)), *rest)
+    )
     with timing, Detector(parser.parse_args().model, backend="tensorrt") as detect:
         for size in (320, 240), (1920, 1080), (3840, 2160):
             frame, samples = cv2.resize(read_image(SAMPLE_PHOTO), size), []

@@ -17,21 +17,21 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.half import simulate_half
 from benchmarks.process import timed
 from detrt.calibration.network import Network
+from detrt.calibration.pipeline import Options, recipe_for
 from detrt.calibration.ranges import METHODS
-from detrt.calibration.split import split
 from detrt.calibration.statistics import observe
-from detrt.detections import Detections
-from detrt.engines.graph import load_model
-from detrt.evaluation.coco import Dataset
+from detrt.core.detections import Detections
+from detrt.core.matching import drift
+from detrt.datasets.coco import Dataset
+from detrt.datasets.sampling import sampled
+from detrt.datasets.split import split
 from detrt.evaluation.passes import batches_of, detect_all
 from detrt.evaluation.precision import Scored, difference
-from detrt.evaluation.sampling import sampled
-from detrt.matching import drift
-from detrt.runtime.cpu import CpuBackend
-from detrt.workflows.calibrate import Options, recipe_for
+from detrt.graph.model import load_model
+from detrt.runtime.cpu.backend import CpuBackend
+from tests.support.half import simulate_half
 
 ROWS = ("fp16", "tensorrt", "cpu", *METHODS, "wide2", "wide4", "ranges")
 

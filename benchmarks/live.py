@@ -24,17 +24,18 @@ import cv2
 import numpy as np
 
 from detrt import Detector
-from detrt.detections import Image
-from detrt.runtime import feeds, overlay
-from detrt.runtime.sources import Source
-from detrt.workflows.run import run
-from tests.cameras import Camera, capture_processes, dead_port
-from tests.cameras.serve import seconds_since_exposure
+from detrt.api.run import run
+from detrt.core.detections import Image
+from detrt.outputs import overlay
+from detrt.video import feeds
+from detrt.video.sources import Source
 from tests.doubles.timed_backend import TimedBackend, scattered
+from tests.support.cameras import Camera, capture_processes, dead_port
+from tests.support.cameras.serve import seconds_since_exposure
 
 
 def using(backend: TimedBackend) -> AbstractContextManager[Any]:
-    return mock.patch("detrt.workflows.backends.open_backend", return_value=backend)
+    return mock.patch("detrt.api.models.backends.open_backend", return_value=backend)
 
 
 def spread(seconds: Sequence[float]) -> str:

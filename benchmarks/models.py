@@ -13,16 +13,17 @@ from typing import Any
 
 import torch
 
-from benchmarks import common, zoo
-from benchmarks.parity import Reference, torchvision_reference, transformers_reference
 from benchmarks.process import timed
-from detrt.detections import size_of
+from detrt.core.detections import size_of
+from detrt.core.matching import SAME_PIXELS, compare
 from detrt.export.families import settle_ties
-from detrt.export.names import HUB_ALIASES, TORCHVISION
-from detrt.matching import SAME_PIXELS, compare
+from detrt.families.names import HUB_ALIASES, TORCHVISION
 from detrt.runtime.backend import detect_each
-from detrt.runtime.cpu import CpuBackend, resize
-from detrt.runtime.sources import list_images, read_image
+from detrt.runtime.cpu.backend import CpuBackend, resize
+from detrt.video.sources import list_images, read_image
+from tests.support import peers as common
+from tests.support import zoo
+from tests.support.references import Reference, torchvision_reference, transformers_reference
 
 CLASSIC = ("vgg16", "vgg16_max_pooling", "mobilenet_v2")
 DETRT = (sys.executable, "-m", "detrt")

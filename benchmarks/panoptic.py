@@ -13,11 +13,11 @@ from pathlib import Path
 import transformers
 
 from detrt import Detector, export_onnx
-from detrt.canvas import ResizeRule
-from detrt.detections import size_of
-from detrt.runtime.cpu import resize
-from detrt.runtime.sources import list_images, read_image
-from tests import panoptic
+from detrt.core.canvas import ResizeRule
+from detrt.core.detections import size_of
+from detrt.runtime.cpu.backend import resize
+from detrt.video.sources import list_images, read_image
+from tests.support import panoptic
 
 
 def main() -> None:

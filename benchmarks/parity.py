@@ -7,56 +7,20 @@ import argparse
 import logging
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-import torch
-from torchvision.models.detection.image_list import ImageList
-
-from benchmarks import common
 from detrt import build_engine, export_onnx
-from detrt.canvas import ResizeRule, Size
+from detrt.api.models.backends import open_backend
+from detrt.core.canvas import ResizeRule, Size
+from detrt.core.detections import Image, size_of
+from detrt.core.matching import ENGINE, RAW_FRAME, SAME_PIXELS, compare
 from detrt.cuda.machine import open_driver
-from detrt.detections import Detections, Image, size_of
-from detrt.export.faster_rcnn import features_of
-from detrt.matching import ENGINE, RAW_FRAME, SAME_PIXELS, compare
 from detrt.runtime.backend import detect_each
-from detrt.runtime.cpu import resize
-from detrt.runtime.sources import list_images, read_image
-from detrt.workflows.backends import open_backend
-
-Reference = Callable[[Image, Size | None], Detections]  # a raw frame, or a scaled one and its canvas
-
-
-def _padded(pixels: torch.Tensor, canvas: Size) -> torch.Tensor:
-    return torch.nn.functional.pad(pixels, (0, canvas[0] - pixels.shape[-1], 0, canvas[1] - pixels.shape[-2]))
-
-
-def torchvision_reference(model: torch.nn.Module) -> Reference:
-    @torch.no_grad()
-    def detect(frame: Image, canvas: Size | None) -> Detections:
-        pixels = common.rgb_tensor(frame) / 255
-        if canvas is None:
-            (found,) = model([pixels])
-        else:
-            images = ImageList(_padded(model.transform.normalize(pixels)[None], canvas), [frame.shape[:2]])
-            features = features_of(model.backbone, images.tensors)
-            (found,), _ = model.roi_heads(features, model.rpn(images, features)[0], images.image_sizes)
-        return common.as_detections(found["boxes"], found["scores"], found["labels"])
-
-    return detect
-
-
-def transformers_reference(model: torch.nn.Module, processor: Callable[..., dict]) -> Reference:
-    @torch.no_grad()
-    def detect(frame: Image, canvas: Size | None) -> Detections:
-        inputs = processor(common.rgb_tensor(frame), do_resize=canvas is None, return_tensors="pt")
-        output = model(**{name: _padded(value, canvas) if canvas else value for name, value in inputs.items()})
-        size = size_of(frame)
-        return common.detr_detections(output.logits[0], output.pred_boxes[0], size).rescaled(size, size)
-
-    return detect
+from detrt.runtime.cpu.backend import resize
+from detrt.video.sources import list_images, read_image
+from tests.support import peers as common
+from tests.support.references import Reference, torchvision_reference, transformers_reference
 
 
 def report(

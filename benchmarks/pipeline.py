@@ -21,13 +21,13 @@ import cv2
 import numpy as np
 
 from benchmarks.live import using
-from detrt.detections import Detections, Image
+from detrt.api.run import run
+from detrt.core.detections import Detections, Image
 from detrt.evaluation.latency import take_turns
-from detrt.runtime import overlay
-from detrt.runtime.outputs.base import Output
-from detrt.runtime.results import Result
-from detrt.runtime.sources import Source
-from detrt.workflows.run import run
+from detrt.outputs import overlay
+from detrt.outputs.base import Output
+from detrt.runtime.pipeline import Result
+from detrt.video.sources import Source
 from tests.doubles.timed_backend import TimedBackend, scattered
 
 SIZE, FRAMES = (1920, 1080), 600
@@ -55,7 +55,7 @@ class Drawing(Output):
 def ours(video: str) -> None:
     with (
         using(Engine()),
-        mock.patch("detrt.workflows.run.plan_outputs", lambda _, sources, *rest: [Drawing("", sources)]),
+        mock.patch("detrt.api.run.plan_outputs", lambda _, sources, *rest: [Drawing("", sources)]),
     ):
         run("a.onnx", [video], ["a.mp4"], False, backend="cpu")
 

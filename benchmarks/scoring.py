@@ -20,7 +20,7 @@ import cv2
 import numpy as np
 
 from detrt import evaluate
-from detrt.detections import Detections, Image
+from detrt.core.detections import Detections, Image
 from detrt.runtime.backend import Pending
 from tests.doubles.timed_backend import TimedBackend, scattered
 
@@ -77,7 +77,7 @@ def main() -> None:
     labels = tuple(f"kind {number}" for number in range(args.classes))
     with (
         tempfile.TemporaryDirectory() as folder,
-        patch("detrt.workflows.backends.open_backend", lambda *_: StandIn(labels)),
+        patch("detrt.api.models.backends.open_backend", lambda *_: StandIn(labels)),
     ):
         data = write_data(Path(folder), args.images, labels)
         model = Path(folder, "stand-in.onnx")

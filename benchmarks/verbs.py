@@ -20,7 +20,7 @@ import numpy as np
 from benchmarks.process import timed
 from detrt import Detector
 from detrt.evaluation.latency import take_turns
-from detrt.runtime.sources import list_images, read_image
+from detrt.video.sources import list_images, read_image
 
 DETRT, FRAMES = (sys.executable, "-m", "detrt"), 16
 

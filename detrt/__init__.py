@@ -1,23 +1,32 @@
-"""Faster R-CNN and DETR, from a PyTorch checkpoint to live detection on TensorRT."""
+"""Faster R-CNN and DETR, from a PyTorch checkpoint to live detection on TensorRT.
+
+`Detector` runs a model on frames and streams. Each function is one verb of the `detrt` command.
+
+Example:
+    with detrt.Detector("detr-resnet-50") as detect:
+        found = detect(cv2.imread("photo.jpg"))
+    print(found.labels, found.xyxy)
+"""
 
 import os
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from detrt.detections import Detections
-    from detrt.errors import DetrtError
+    from detrt.api.bench import bench
+    from detrt.api.build import build_engine
+    from detrt.api.calibrate import calibrate
+    from detrt.api.detector import Detector
+    from detrt.api.evaluate import evaluate
+    from detrt.api.export import export_onnx
+    from detrt.api.finetune import finetune
+    from detrt.api.inspect import inspect
+    from detrt.api.tune import tune
+    from detrt.core.detections import Detections
+    from detrt.core.errors import DetrtError
     from detrt.export.pooling import RoIMaxPool
-    from detrt.runtime.sources import Frame
-    from detrt.workflows.bench import bench
-    from detrt.workflows.build import build_engine
-    from detrt.workflows.calibrate import calibrate
-    from detrt.workflows.detector import Detector
-    from detrt.workflows.evaluate import evaluate
-    from detrt.workflows.export import export_onnx
-    from detrt.workflows.finetune import finetune
-    from detrt.workflows.inspect import inspect
-    from detrt.workflows.tune import tune
+    from detrt.video.sources import Frame
 
 __version__ = "0.1.0"
 __all__ = [
@@ -40,23 +49,32 @@ __all__ = [
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _HOMES = {
-    "Detections": "detrt.detections",
-    "Detector": "detrt.workflows.detector",
-    "DetrtError": "detrt.errors",
-    "Frame": "detrt.runtime.sources",
+    "Detections": "detrt.core.detections",
+    "Detector": "detrt.api.detector",
+    "DetrtError": "detrt.core.errors",
+    "Frame": "detrt.video.sources",
     "RoIMaxPool": "detrt.export.pooling",
-    "bench": "detrt.workflows.bench",
-    "build_engine": "detrt.workflows.build",
-    "calibrate": "detrt.workflows.calibrate",
-    "evaluate": "detrt.workflows.evaluate",
-    "export_onnx": "detrt.workflows.export",
-    "finetune": "detrt.workflows.finetune",
-    "inspect": "detrt.workflows.inspect",
-    "tune": "detrt.workflows.tune",
+    "bench": "detrt.api.bench",
+    "build_engine": "detrt.api.build",
+    "calibrate": "detrt.api.calibrate",
+    "evaluate": "detrt.api.evaluate",
+    "export_onnx": "detrt.api.export",
+    "finetune": "detrt.api.finetune",
+    "inspect": "detrt.api.inspect",
+    "tune": "detrt.api.tune",
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'detrt' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+def __dir__() -> list[str]:
+    """`help` loads each of these, and RoIMaxPool needs PyTorch."""
+    loadable = [name for name in __all__ if name != "RoIMaxPool" or find_spec("torch")]
+    return [*loadable, "__all__", "__doc__", "__version__"]
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> Any:
+        """Each name is loaded on first use, so that importing detrt takes no time."""
+        if name not in _HOMES:
+            raise AttributeError(f"module 'detrt' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)

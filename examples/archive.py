@@ -23,7 +23,7 @@ if os.environ.get("RAY_ADDRESS", "local") == "local":  # on any system, this kee
 import ray
 
 from detrt import Detector
-from detrt.runtime.sources.media import media_kind
+from detrt.video.sources.media import media_kind
 
 
 class Worker:

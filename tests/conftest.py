@@ -6,12 +6,17 @@ from pathlib import Path
 
 import cv2
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 import detrt
+from detrt.core.errors import GpuUnavailableError
 from detrt.cuda.machine import open_driver
-from detrt.errors import GpuUnavailableError
+from detrt.video import feeds
+from tests.doubles import bindings
 from tests.doubles.host_driver import HostDriver
+from tests.doubles.machine import emulated_machine
+from tests.doubles.timed_backend import TimedBackend
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -36,17 +41,41 @@ def driver(request):
 
 
 @pytest.fixture(scope="session")
-def tiny_model():
-    from tests import shapes
+def made_once(tmp_path_factory):
+    """Gives each test process its own copy of a slow file, which only the first of them makes.
 
-    pytest.importorskip("torch")
-    return shapes.trained()
+    DETRT_TEST_FILES names a folder in which to keep them between runs, while the code that makes them stays the same.
+    """
+    base = tmp_path_factory.getbasetemp()
+    shared = Path(os.environ.get("DETRT_TEST_FILES") or (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base))
+    shared.mkdir(exist_ok=True)
+
+    def copy_of(name, make):
+        with FileLock(shared / f"{name}.lock"):
+            if not (shared / name).exists():
+                make(shared / name)
+        return Path(shutil.copy(shared / name, tmp_path_factory.mktemp(Path(name).stem)))
+
+    return copy_of
+
+
+@pytest.fixture(scope="session")
+def tiny_model(made_once):
+    from tests.support import shapes
+
+    torch = pytest.importorskip("torch")
+    torch.set_num_threads(1)
+    model = shapes.untrained()
+    model.load_state_dict(
+        torch.load(made_once("tiny.pth", lambda path: torch.save(shapes.trained().state_dict(), path)))
+    )
+    return model.eval()
 
 
 @pytest.fixture(scope="session")
 def scenes(tmp_path_factory):
     """A folder of images in which the tiny model finds things."""
-    from tests import shapes
+    from tests.support import shapes
 
     folder = tmp_path_factory.mktemp("scenes")
     for seed in range(6):
@@ -55,47 +84,48 @@ def scenes(tmp_path_factory):
 
 
 def _export_tiny(model, scenes, path, **options):
-    from tests import shapes
+    from tests.support import shapes
 
     assert detrt.export_onnx(model, path, labels=shapes.LABELS, check=scenes, **options).checked
     return path
 
 
 @pytest.fixture(scope="session")
-def tiny_onnx(request, scenes, tmp_path_factory):
+def tiny_onnx(request, scenes, made_once):
     """Where nothing can be exported, the same model as an earlier release exported it."""
-    path = tmp_path_factory.mktemp("tiny") / "tiny.onnx"
     if not find_spec("onnxsim"):
-        return shutil.copy(Path(__file__).parent / "formats/v1/model.onnx", path)
-    return _export_tiny(request.getfixturevalue("tiny_model"), scenes, path)
+        return made_once("tiny.onnx", lambda path: shutil.copy(Path(__file__).parent / "formats/v1/model.onnx", path))
+    return made_once("tiny.onnx", lambda path: _export_tiny(request.getfixturevalue("tiny_model"), scenes, path))
 
 
 @pytest.fixture(scope="session")
 def squares(tmp_path_factory):
     """The self-test's model, beside its folder `scenes`. It takes no training."""
-    from detrt.workflows.doctor.selftest import write_samples
+    from detrt.doctor.selftest import write_samples
 
     return write_samples(tmp_path_factory.mktemp("squares"))
 
 
 @pytest.fixture(scope="session")
-def tiny_batch_onnx(tiny_model, scenes, tmp_path_factory):
+def tiny_batch_onnx(tiny_model, scenes, made_once):
     """A batch of four, on a square canvas that holds both orientations."""
-    return _export_tiny(tiny_model, scenes, tmp_path_factory.mktemp("tiny") / "batch.onnx", size=(192, 192), batch=4)
+    return made_once("batch.onnx", lambda path: _export_tiny(tiny_model, scenes, path, size=(192, 192), batch=4))
 
 
 @pytest.fixture(scope="session")
-def detr_onnx(tmp_path_factory):
+def detr_onnx(made_once):
     """The real DETR-R50 at a small size, in a batch of two."""
-    path = tmp_path_factory.mktemp("detr") / "detr.onnx"
-    assert detrt.export_onnx("detr-resnet-50", path, size=(416, 416), short_side=256, batch=2).checked
-    return path
+
+    def export(path):
+        assert detrt.export_onnx("detr-resnet-50", path, size=(416, 416), short_side=256, batch=2).checked
+
+    return made_once("detr.onnx", export)
 
 
 @pytest.fixture(scope="session")
 def labelled(tmp_path_factory):
     """A COCO file beside its 80 images. Its category ids are not the tiny model's class ids."""
-    from tests import shapes
+    from tests.support import shapes
 
     folder, images, boxes = tmp_path_factory.mktemp("labelled"), [], []
     for seed in range(80):
@@ -112,7 +142,7 @@ def labelled(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_int8(tiny_onnx, labelled):
-    from detrt.workflows.calibrate import calibrate
+    from detrt.api.calibrate import calibrate
 
     path = tiny_onnx.with_suffix(".int8.onnx")
     calibrate(tiny_onnx, labelled.parent, path)
@@ -121,16 +151,50 @@ def tiny_int8(tiny_onnx, labelled):
 
 @pytest.fixture(scope="session")
 def panoptic_model():
-    from tests import panoptic
+    from tests.support import panoptic
 
     return panoptic.seeded()
 
 
 @pytest.fixture(scope="session")
-def panoptic_onnx(panoptic_model, tmp_path_factory):
-    from tests import panoptic
+def panoptic_onnx(panoptic_model, made_once):
+    from tests.support import panoptic
 
-    path = tmp_path_factory.mktemp("panoptic") / "panoptic.onnx"
     settings = {"segments": panoptic.QUERIES, "segment_threshold": panoptic.THRESHOLD, "stuff": panoptic.STUFF}
-    assert detrt.export_onnx(panoptic_model, path, size=panoptic.CANVAS, short_side=192, batch=2, **settings).checked
-    return path
+
+    def export(path):
+        assert detrt.export_onnx(
+            panoptic_model, path, size=panoptic.CANVAS, short_side=192, batch=2, **settings
+        ).checked
+
+    return made_once("panoptic.onnx", export)
+
+
+@pytest.fixture
+def backend(monkeypatch):
+    """Makes a TimedBackend the model of every Detector."""
+
+    def install(**options):
+        monkeypatch.setattr("detrt.api.models.backends.open_backend", lambda *_: TimedBackend(**options))
+        return detrt.Detector("none.onnx", backend="cpu")
+
+    monkeypatch.setattr(feeds, "FIRST_PAUSE", 0.05)
+    monkeypatch.setattr(feeds, "LONGEST_PAUSE", 0.2)
+    return install
+
+
+@pytest.fixture
+def machine(tmp_path_factory):
+    def environment(tensorrt="11.4", **settings):
+        settings["DETRT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+        if settings.get("DETRT_CUDA") == "pycuda":
+            bindings.require(find_spec("pycuda"), "pycuda is not installed; .ci/install-pycuda builds it")
+        if tensorrt == "real":
+            if not (find_spec("tensorrt") or find_spec("tensorrt_rtx")):
+                pytest.skip("TensorRT is not installed")
+            return {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0"), **settings}
+        if tensorrt in bindings.VERSIONS:
+            bindings.require_bindings(tensorrt)
+        return emulated_machine(tmp_path_factory.mktemp("machine"), tensorrt) | settings
+
+    return environment

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 import detrt
-from detrt import errors
-from tests.cameras import dead_port
+from detrt.core import errors
+from tests.support.cameras import dead_port
 
 JETPACK = os.environ.get("REHEARSED_JETPACK")
 rehearsal = pytest.mark.skipif(not JETPACK, reason="only .ci/jetpack rehearses a Jetson")
@@ -45,7 +45,7 @@ def test_an_extra_is_installed_from_where_detrt_came(tmp_path, monkeypatch, orig
     (tmp_path / "my wheels/detrt.whl").touch()
     if origin:
         (tmp_path / "detrt-0.dist-info/direct_url.json").write_text(json.dumps(origin).replace("HERE", str(tmp_path)))
-    monkeypatch.setattr(errors, "__file__", str(tmp_path / "detrt/errors/__init__.py"))
+    monkeypatch.setattr(errors, "__file__", str(tmp_path / "detrt/core/errors.py"))
     expected = [sys.executable, "-m", "pip", "install", expected.replace("HERE", str(tmp_path))]
     assert shlex.split(errors.install_command("export")) == expected
 

@@ -16,16 +16,16 @@ from pathlib import Path
 import cv2
 import torch
 
-from benchmarks import common
 from benchmarks.peers import cpu, gpu, kernels, subjects
-from detrt.cli.options import parse_size
+from detrt.core.detections import Detections, Image, size_of
+from detrt.core.files import SAMPLE_PHOTO
+from detrt.core.matching import drift
+from detrt.core.options import parse_size
 from detrt.cuda.machine import has_nvidia_gpu, open_driver
-from detrt.detections import Detections, Image, size_of
-from detrt.evaluation.coco import Dataset
+from detrt.datasets.coco import Dataset
 from detrt.evaluation.precision import Scored
-from detrt.files import SAMPLE_PHOTO
-from detrt.matching import drift
-from detrt.runtime.sources import Source, read_image
+from detrt.video.sources import Source, read_image
+from tests.support import peers as common
 
 Detect = Callable[[Image], Detections]
 

@@ -23,22 +23,22 @@ import numpy as np
 import onnx
 import torch
 
-from benchmarks import common
 from benchmarks.peers.cpu import import_openvino, on_openvino
 from benchmarks.peers.subjects import Plain, first_result
 from detrt import Detector
-from detrt.detections import Detections, Image, size_of
-from detrt.engines.graph import load_model
-from detrt.evaluation.coco import Dataset
+from detrt.core.detections import Detections, Image, size_of
+from detrt.core.files import sha256
+from detrt.core.manifest import Manifest
+from detrt.datasets.coco import Dataset
+from detrt.datasets.sampling import evenly
 from detrt.evaluation.precision import Scored, difference
-from detrt.evaluation.sampling import evenly
-from detrt.files import sha256
-from detrt.manifest import Manifest
-from detrt.runtime.cpu import resize
-from detrt.runtime.session import open_session
-from detrt.runtime.sources import list_images, read_image
+from detrt.graph.model import load_model
+from detrt.runtime.cpu.backend import resize
+from detrt.runtime.cpu.session import open_session
 from detrt.tuning.levers import scaled_canvas
 from detrt.tuning.shrinker import FITTING_FRAMES
+from detrt.video.sources import list_images, read_image
+from tests.support import peers as common
 
 Detect = Callable[[Image], Detections]
 

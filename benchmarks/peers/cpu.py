@@ -13,12 +13,12 @@ import torch
 
 from benchmarks.peers.subjects import Subject
 from detrt import Detector
-from detrt.detections import size_of
-from detrt.engines.graph import load_model
+from detrt.core.detections import size_of
+from detrt.graph.model import load_model
 from detrt.runtime.backend import unpack
-from detrt.runtime.cpu import paint_canvas
-from detrt.runtime.cpu_graph import speed_up
-from detrt.runtime.session import open_session
+from detrt.runtime.cpu.backend import paint_canvas
+from detrt.runtime.cpu.rewrites import speed_up
+from detrt.runtime.cpu.session import open_session
 
 
 def import_openvino() -> ModuleType:

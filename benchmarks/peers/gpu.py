@@ -10,19 +10,19 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.peers.subjects import Subject
-from benchmarks.torch_executor import to_half, torch_backend
+from detrt.core.child import in_child
+from detrt.core.errors import GpuUnavailableError
+from detrt.core.files import sha256
 from detrt.cuda.driver import Driver
 from detrt.engines.builder import BuildJob, build_plan
-from detrt.engines.child import in_child
 from detrt.engines.fallbacks import BuildSettings
-from detrt.engines.graph import load_model
 from detrt.engines.library import STANDARD, Library, load_library
 from detrt.engines.plugins import PLUGINS
 from detrt.engines.sidecar import Sidecar
-from detrt.errors import GpuUnavailableError
-from detrt.files import sha256
+from detrt.graph.model import load_model
 from detrt.runtime.backend import Backend
-from detrt.runtime.engine import open_engine
+from detrt.runtime.gpu.engine import open_engine
+from tests.support.torch_executor import to_half, torch_backend
 
 
 class _Autocast(nn.Module):

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torchvision.ops import batched_nms
 
-from benchmarks import common
 from benchmarks.peers.subjects import Subject
-from benchmarks.torch_executor import KernelOperators, to_half
+from detrt.core.detections import Image
+from detrt.core.operators import BatchedNMS
 from detrt.cuda.driver import Driver
-from detrt.detections import Image
-from detrt.operators import BatchedNMS
-from detrt.runtime.cpu import paint_canvas
+from detrt.runtime.cpu.backend import paint_canvas
+from tests.support import peers as common
+from tests.support.torch_executor import KernelOperators, to_half
 
 
 class _Recorder:

@@ -10,12 +10,13 @@ import torch
 from torch import Tensor, nn
 from torchvision.transforms.v2.functional import normalize, resize
 
-from benchmarks import common, zoo
-from detrt.canvas import Size
-from detrt.detections import Detections, Image, size_of
-from detrt.engines.graph import with_manifest
+from detrt.api.export import load_family, trace_family
+from detrt.core.canvas import Size
+from detrt.core.detections import Detections, Image, size_of
 from detrt.export.families import Family
-from detrt.workflows.export import load_family, trace_family
+from detrt.graph.model import with_manifest
+from tests.support import peers as common
+from tests.support import zoo
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ import onnx
 from numpy.typing import NDArray
 from onnx import numpy_helper
 
-from detrt.engines.graph import attributes, drop_unused_weights, replace_all, tensor_types, upstream
-from detrt.engines.half import before_weights
-from detrt.manifest import OUTPUTS, PANOPTIC_OUTPUTS
+from detrt.core.manifest import OUTPUTS, PANOPTIC_OUTPUTS
+from detrt.graph.half import before_weights
+from detrt.graph.model import attributes, drop_unused_weights, replace_all, tensor_types, upstream
 
 Floats = NDArray[np.float32]
 

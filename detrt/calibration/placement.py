@@ -18,9 +18,7 @@ from onnx import helper, numpy_helper
 from detrt.calibration.network import Floats, Layer, Network, selects
 from detrt.calibration.ranges import LEVELS
 from detrt.calibration.rounding import Rounded, half_exact
-from detrt.engines.graph import RELU_MARK, replace_all
-
-TARGETS = ("tensorrt", "cpu")
+from detrt.graph.model import RELU_MARK, replace_all
 
 Range = tuple[float, float]
 Edge = tuple[str, str]  # a tensor, and the first output of a node that reads it

@@ -40,7 +40,6 @@ def entropy(histogram: Histogram) -> int:
 
 
 METHODS: dict[str, Callable[[Histogram], int]] = {"mse": mse, "percentile": percentile, "entropy": entropy}
-DEFAULT_METHOD = "percentile"
 
 
 def choose_range(values: Floats, counts: NDArray[np.uint32], method: str) -> tuple[float, float]:

@@ -13,8 +13,8 @@ from detrt.calibration.placement import Range, with_layers
 from detrt.calibration.ranges import METHODS, choose_range
 from detrt.calibration.rounding import Rounded, round_layer
 from detrt.calibration.statistics import Observed
-from detrt.engines.graph import with_manifest
-from detrt.manifest import Manifest, Quantization
+from detrt.core.manifest import Manifest, Quantization
+from detrt.graph.model import with_manifest
 
 
 @dataclass(frozen=True)

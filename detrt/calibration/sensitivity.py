@@ -7,10 +7,10 @@ from typing import TypeVar
 import onnx
 
 from detrt.calibration.network import Block
-from detrt.detections import Detections, Image
+from detrt.core.detections import Detections, Image
+from detrt.core.matching import drift
+from detrt.core.progress import Pace
 from detrt.evaluation.together import detect_together
-from detrt.matching import drift
-from detrt.progress import Pace
 
 log = logging.getLogger(__name__)
 

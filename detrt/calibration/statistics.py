@@ -16,13 +16,13 @@ from onnx import TensorProto, helper, numpy_helper
 
 from detrt.calibration.network import Floats, Network
 from detrt.calibration.placement import scaled_tensors, with_layers
-from detrt.detections import Image
-from detrt.errors import DetrtError
-from detrt.manifest import Manifest
-from detrt.operators import MultiLevelRoIAlign
-from detrt.runtime.cpu import paint_canvas
-from detrt.runtime.cpu_graph import speed_up
-from detrt.runtime.session import open_session
+from detrt.core.detections import Image
+from detrt.core.errors import DetrtError
+from detrt.core.manifest import Manifest
+from detrt.core.operators import MultiLevelRoIAlign
+from detrt.runtime.cpu.backend import paint_canvas
+from detrt.runtime.cpu.rewrites import speed_up
+from detrt.runtime.cpu.session import open_session
 
 VALUES_PER_FRAME, MIN_POSITIONS = 1 << 17, 128  # of each tensor
 VALUES_PER_UPDATE = 1 << 20

@@ -1,53 +1,22 @@
 """detrt bench"""
 
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-from detrt.cli import options
-from detrt.cli.options import option
+from detrt.api.arguments import BenchArguments
+from detrt.cli.command import Json, command
 from detrt.cli.results import print_table, require_json, write_json
+from detrt.core.options import as_list
 
 LAYERS_SHOWN, SAMPLES_FOR_P99 = 15, 100
 
 
-def bench(
-    model: Annotated[list[str], typer.Argument(help="Engines, .onnx files, or names such as detr-resnet-50.")],
-    source: Annotated[
-        str | None, typer.Option("--source", metavar="SOURCE", help="Frames to time on. Default: --data's, or a photo.")
-    ] = None,
-    precision: Annotated[str | None, option("A,B", "Among fp32, fp16 and int8. Default: as detrt run.")] = None,
-    data: Annotated[Path | None, option("FILE", "A COCO instances file, to measure AP too.")] = None,
-    images: options.Images = None,
-    calib: Annotated[
-        list[str] | None, option("SOURCE", "Frames to calibrate INT8 on. Default: --source, or --data's.")
-    ] = None,
-    size: options.NamedSize = None,
-    fps: Annotated[float | None, option("N", "Pace the frames as a camera would.")] = None,
-    streams: Annotated[int | None, option("N", "How many cameras' frames arrive together.")] = None,
-    seconds: Annotated[float | None, option("SECONDS", "How long to time each model. Default: 15.")] = None,
-    layers: Annotated[bool, typer.Option("--layers", help="Also time each layer.")] = False,
-    plot: Annotated[Path | None, option("FILE", "Draw the latencies to a .png, .svg or .pdf file.")] = None,
-    backend: options.BackendName = None,
-    json_path: options.Json = None,
-) -> None:
+@command
+def bench(arguments: BenchArguments, json_path: Json = None) -> None:
     """Measure the latency, throughput and energy of models."""
-    from detrt.workflows.bench import bench
+    from detrt.api.bench import bench
 
-    require_json(json_path, [*model, data, source])
-    wanted = [word.strip().lower() for word in precision.split(",")] if precision else None
-    more = options.given(source=source, precision=wanted, data=data, images=images, calib=calib, seconds=seconds)
-    result = bench(
-        model,
-        size=options.parse_size(size),
-        fps=fps,
-        streams=streams,
-        layers=layers,
-        plot=plot,
-        backend=backend,
-        **more,
-    )
+    require_json(json_path, [*as_list(arguments.models), arguments.data, arguments.source])
+    result = bench(**vars(arguments))
     write_json(json_path, result)
     _print(result)
 

@@ -6,10 +6,9 @@ from typing import Annotated
 
 import typer
 
-from detrt.cli import options
-from detrt.cli.options import option
+from detrt.cli.command import Json
 from detrt.cli.results import require_json, write_json
-from detrt.files import atomic, require_output
+from detrt.core.files import atomic, require_output
 
 SELFTEST_REPORT = Path("detrt-selftest.txt")
 
@@ -20,12 +19,14 @@ def doctor(
     ] = False,
     output: Annotated[
         Path | None,
-        option("FILE", f"The report to write. Default with --selftest: {SELFTEST_REPORT}.", "--output", "-o"),
+        typer.Option(
+            "--output", "-o", metavar="FILE", help=f"The report to write. Default with --selftest: {SELFTEST_REPORT}."
+        ),
     ] = None,
-    json_path: options.Json = None,
+    json_path: Json = None,
 ) -> None:
     """Examine this machine, and say how to mend what is wrong."""
-    from detrt.workflows.doctor.checkup import examine, report
+    from detrt.doctor.checkup import examine, report
 
     output = output or (SELFTEST_REPORT if selftest else None)
     if output:

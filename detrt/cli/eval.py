@@ -1,42 +1,25 @@
 """detrt eval"""
 
-from pathlib import Path
-from typing import Annotated, Any
+from dataclasses import replace
+from typing import Any
 
-import typer
-
-from detrt.cli import options
-from detrt.cli.options import option
+from detrt.api.arguments import EvaluateArguments
+from detrt.cli.command import Json, command
 from detrt.cli.results import print_table, require_json, write_json
+from detrt.core.options import as_list
 
 _TITLES = {"ap": "AP", "ap50": "AP50", "ap75": "AP75", "ap_small": "small", "ap_medium": "medium", "ap_large": "large"}
 
 
-def evaluate(
-    model: Annotated[str, typer.Argument(help="An .onnx or .engine file, or a name such as detr-resnet-50.")],
-    data: Annotated[
-        list[str],
-        option("DATA", "A COCO instances file; or, with --against, a folder, video or camera, which may be repeated."),
-    ],
-    images: options.Images = None,
-    against: Annotated[str | None, option("OTHER", "A model to compare with, on the same frames.")] = None,
-    size: options.NamedSize = None,
-    worst: Annotated[
-        Path | None, option("DIR", "Where to draw the frames that differ most. Default with no labels: worst-frames.")
-    ] = None,
-    frames: options.Frames = None,
-    duration: options.Duration = None,
-    backend: options.BackendName = None,
-    json_path: options.Json = None,
-) -> None:
+@command
+def evaluate(arguments: EvaluateArguments, json_path: Json = None) -> None:
     """Measure COCO AP or PQ, or compare two models."""
-    from detrt.workflows.evaluate import evaluate, is_labelled
+    from detrt.api.evaluate import evaluate, is_labelled
 
-    require_json(json_path, [model, against, *data])
-    if worst is None and not is_labelled(data):
-        worst = Path("worst-frames")
-    more = options.given(images=images, against=against, worst=worst, frames=frames, duration=duration, backend=backend)
-    result = evaluate(model, data, size=options.parse_size(size), **more)
+    require_json(json_path, [arguments.model, arguments.against, *as_list(arguments.data)])
+    if arguments.worst is None and not is_labelled(arguments.data):
+        arguments = replace(arguments, worst="worst-frames")
+    result = evaluate(**vars(arguments))
     write_json(json_path, result)
     _print(result)
 

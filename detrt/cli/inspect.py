@@ -1,42 +1,26 @@
 """detrt inspect"""
 
 import json
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-from detrt.cli import options
-from detrt.cli.options import option, parse_numbers
+from detrt.api.arguments import InspectArguments
+from detrt.cli.command import Json, command
 from detrt.cli.results import print_table, require_json, write_json
 
 _ITEMS_SHOWN = 8
 
 
-def inspect(
-    model: Annotated[str, typer.Argument(help="An .onnx or .engine file, or a name such as detr-resnet-50.")],
-    image: Annotated[Path | None, typer.Argument(help="An image, to draw each step of the model on.")] = None,
-    output: Annotated[Path, option("DIR", "The folder for the pictures.", "--output", "-o")] = Path("inspection"),
-    conf: Annotated[float, option("X", "The least confidence of a detection.")] = 0.5,
-    box: Annotated[str | None, option("X1,Y1,X2,Y2", "An object to follow through the model's steps.")] = None,
-    point: Annotated[str | None, option("X,Y", "Where to show DETR's encoder attention, or the anchors.")] = None,
-    data: Annotated[Path | None, option("FILE", "A COCO file, to measure how the anchors cover its boxes.")] = None,
-    images: options.Images = None,
-    size: options.NamedSize = None,
-    json_path: options.Json = None,
-) -> None:
+@command
+def inspect(arguments: InspectArguments, json_path: Json = None) -> None:
     """Describe a model, or show why it found or missed something."""
-    from detrt.workflows.inspect import inspect
+    from detrt.api.inspect import inspect
 
-    require_json(json_path, [model, image, data])
-    places = options.given(point=parse_numbers(point, "--point"), box=parse_numbers(box, "--box"))
-    result = inspect(
-        model, image, output=output, conf=conf, data=data, images=images, size=options.parse_size(size), **places
-    )
+    require_json(json_path, [arguments.model, arguments.image, arguments.data])
+    result = inspect(**vars(arguments))
     write_json(json_path, result)
-    if not (image or data):
+    if not (arguments.image or arguments.data):
         _describe(result)
-    if data:
+    if arguments.data:
         _print_anchors(result)
         _print_coverage(result["coverage"])
     for step, outcome in result.get("box", {}).items():

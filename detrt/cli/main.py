@@ -19,7 +19,8 @@ from detrt.cli.inspect import inspect
 from detrt.cli.process import set_up_messages, stop_on_signals
 from detrt.cli.run import run
 from detrt.cli.tune import tune
-from detrt.errors import DetrtError
+from detrt.core.errors import DetrtError
+from detrt.core.wording import keep_flags
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for verb in (export, calibrate, tune, build, run, evaluate, bench, inspect, finetune, doctor):
@@ -41,12 +42,13 @@ def _options(
 ) -> None:
     """Faster R-CNN and DETR, from a PyTorch checkpoint to live detection on TensorRT."""
     logging.getLogger("detrt").setLevel(logging.DEBUG if verbose else logging.INFO)
-    from detrt.cache import clear_leftovers
+    from detrt.core.cache import clear_leftovers
 
     clear_leftovers()
 
 
 def main() -> None:
+    keep_flags()
     set_up_messages()
     stop_on_signals()
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # we report its failures ourselves

@@ -7,7 +7,7 @@ import sys
 import time
 from typing import Any, TextIO
 
-from detrt.errors.masking import masked
+from detrt.core.masking import masked
 
 _SECONDS_BETWEEN_STOPS = 5
 

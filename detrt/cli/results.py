@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from detrt.errors import DetrtError
-from detrt.files import atomic, require_output
+from detrt.core.errors import DetrtError
+from detrt.core.files import atomic, require_output
 
 _LARGEST_REPORT = 1 << 26  # bytes
 _REPORT_KEYS = (  # of eval, inspect, bench and tune

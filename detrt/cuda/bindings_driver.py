@@ -8,9 +8,9 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
+from detrt.core.errors import DetrtError
 from detrt.cuda import nvrtc
 from detrt.cuda.driver import Bytes, Device, Driver, Graph, bytes_at, checked
-from detrt.errors import DetrtError
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from detrt.errors import DetrtError
+from detrt.core.errors import DetrtError
 
 Bytes = NDArray[np.uint8]
 

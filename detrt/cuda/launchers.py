@@ -8,11 +8,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from detrt.canvas import Size
+from detrt.core.canvas import Size
+from detrt.core.errors import GpuUnavailableError
+from detrt.core.operators import MAX_LEVELS, MAX_TOP_K, BatchedNMS, MultiLevelRoIAlign
 from detrt.cuda.driver import CudaError, Driver
 from detrt.cuda.machine import install_advice
-from detrt.errors import GpuUnavailableError
-from detrt.operators import MAX_LEVELS, MAX_TOP_K, BatchedNMS, MultiLevelRoIAlign
 
 ALIGNMENT = 256
 

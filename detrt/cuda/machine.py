@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from detrt.errors import GpuUnavailableError, install_command
+from detrt.core.errors import GpuUnavailableError, install_command
 
 if TYPE_CHECKING:  # it needs numpy, and the doctor must start without
     from detrt.cuda.driver import Driver

@@ -5,11 +5,11 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
-from detrt.canvas import Size
+from detrt.core.canvas import Size
+from detrt.core.detections import Image, size_of
+from detrt.core.operators import BatchedNMS, MultiLevelRoIAlign
 from detrt.cuda.driver import Driver
 from detrt.cuda.launchers import Pyramid, kernels_for, nms_workspace_size, roi_align_workspace_size
-from detrt.detections import Image, size_of
-from detrt.operators import BatchedNMS, MultiLevelRoIAlign
 
 
 def in_layout(array: np.ndarray, layout: str) -> np.ndarray:

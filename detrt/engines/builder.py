@@ -8,18 +8,21 @@ from typing import Any
 
 import onnx
 
+from detrt.core.errors import EngineError
+from detrt.core.progress import Pace
 from detrt.cuda.launchers import kernels_for
 from detrt.cuda.machine import open_driver, usable_memory
-from detrt.engines import half, int8, lowering, plugins
+from detrt.engines import plugins
 from detrt.engines.compiled_cache import CompiledCache
 from detrt.engines.fallbacks import FP32_TRANSFORMER, NO_HORIZONTAL_FUSION, BuildSettings
-from detrt.engines.graph import load_model
-from detrt.engines.integrity import blaming
 from detrt.engines.library import Library, forbid_horizontal_fusion, load_library
-from detrt.engines.plugin_free.roi_align import MAX_GATHERED, MAX_GATHERED_IF_FUSED
-from detrt.engines.streamlining import streamline
-from detrt.errors import EngineError
-from detrt.progress import Pace
+from detrt.engines.plugin_nodes import to_plugins
+from detrt.graph import half, lowering
+from detrt.graph import qdq as int8
+from detrt.graph.integrity import blaming
+from detrt.graph.model import load_model
+from detrt.graph.plugin_free.roi_align import MAX_GATHERED, MAX_GATHERED_IF_FUSED
+from detrt.graph.streamlining import streamline
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +49,7 @@ def prepare(model: onnx.ModelProto, library: Library, settings: BuildSettings) -
             half.convert_trunk(model)
     if not settings.plugins:
         return lowering.to_standard_operators(model, MAX_GATHERED_IF_FUSED if library.fuses_gathers else MAX_GATHERED)
-    lowering.to_plugins(model)
+    to_plugins(model)
     return model
 
 
@@ -79,7 +82,7 @@ def pin_outside_trunk(trt: Any, network: Any, trunk_tensors: set[str]) -> None:
 
 
 def _monitor(trt: Any) -> Any:
-    class Monitor(trt.IProgressMonitor):
+    class BuildProgress(trt.IProgressMonitor):
         def __init__(self) -> None:
             trt.IProgressMonitor.__init__(self)
             self.steps: dict[str, int] = {}
@@ -96,7 +99,7 @@ def _monitor(trt: Any) -> Any:
         def phase_finish(self, phase: str) -> None:
             self.steps.pop(phase, None)
 
-    return Monitor()
+    return BuildProgress()
 
 
 def _attach_timings(config: Any, stored: bytes) -> Any:

@@ -4,8 +4,8 @@ import hashlib
 import logging
 from contextlib import suppress
 
-from detrt.cache import loose_file
-from detrt.files import atomic
+from detrt.core.cache import loose_file
+from detrt.core.files import atomic
 
 log = logging.getLogger(__name__)
 

@@ -3,8 +3,6 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
-from detrt.errors import DetrtError
-
 
 @dataclass(frozen=True)
 class Precision:
@@ -38,11 +36,6 @@ SAFEGUARDS = {  # the cheapest first
     NO_PLUGINS: Safeguard("no plugins", "RoIAlign and NMS run as slower standard layers"),
     FP32_TRANSFORMER: Safeguard("an FP32 transformer", "only the backbone uses the tensor cores"),
 }
-
-
-def require_precision(precision: str | None) -> None:
-    if precision not in (None, *PRECISIONS):
-        raise DetrtError(f"--precision is {precision}. Choose fp32, fp16 or int8.")
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from detrt.core.errors import DetrtError, GpuUnavailableError, install_command
 from detrt.cuda.machine import install_advice
 from detrt.engines.compiled_cache import CompiledCache
 from detrt.engines.fallbacks import PREFER_CONSTRAINTS, BuildSettings
-from detrt.errors import DetrtError, GpuUnavailableError, install_command
 
 log = logging.getLogger(__name__)
 

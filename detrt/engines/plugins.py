@@ -12,9 +12,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from detrt.core.errors import DetrtError
+from detrt.core.operators import MAX_LEVELS, BatchedNMS, MultiLevelRoIAlign
 from detrt.cuda.launchers import Kernels, Pyramid, nms_workspace_size, roi_align_workspace_size
-from detrt.errors import DetrtError
-from detrt.operators import MAX_LEVELS, BatchedNMS, MultiLevelRoIAlign
 
 PLUGIN_NAMESPACE = ""
 _UNUSED = -1.0  # fills the fields of levels that a model does not have

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from detrt.cache import is_cached
+from detrt.core.cache import is_cached
 
 # The options of `detrt build` that were given, and "model". Files are relative to the engine's folder.
 BuildRequest = dict[str, Any]

@@ -5,14 +5,14 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from detrt.core.errors import DetrtError
+from detrt.core.files import atomic, require_file, sha256
+from detrt.core.manifest import Manifest, reading, require_valid, without_version
 from detrt.cuda.driver import Device
 from detrt.engines.fallbacks import PRECISIONS, SAFEGUARDS, BuildSettings
 from detrt.engines.library import TITLES, Library
 from detrt.engines.plugins import LOADABLE_PLUGINS
 from detrt.engines.rebuilding import BuildRequest, is_request, rebuild_command
-from detrt.errors import DetrtError
-from detrt.files import atomic, require_file, sha256
-from detrt.manifest import Manifest, reading, require_valid, without_version
 
 FORMAT_VERSION = 2
 

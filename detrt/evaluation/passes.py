@@ -5,12 +5,12 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from detrt.detections import Detections, Image
-from detrt.progress import Pace
+from detrt.core.background import in_background
+from detrt.core.detections import Detections, Image
+from detrt.core.progress import Pace
 from detrt.runtime.backend import Backend
 from detrt.runtime.overlap import overlapped
-from detrt.runtime.pipeline import in_background
-from detrt.runtime.sources import read_image
+from detrt.video.sources import read_image
 
 log = logging.getLogger(__name__)
 

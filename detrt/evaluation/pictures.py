@@ -6,12 +6,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from detrt.detections import Detections, Image
-from detrt.files import atomic, require_output
-from detrt.matching import Tolerance, compare, drift
-from detrt.runtime import overlay
-from detrt.runtime.outputs.ownership import marked, require_replaceable
-from detrt.runtime.sources import read_image
+from detrt.core.detections import Detections, Image
+from detrt.core.files import atomic, require_output
+from detrt.core.matching import Tolerance, compare, drift
+from detrt.outputs import overlay
+from detrt.outputs.ownership import marked, require_replaceable
+from detrt.video.sources import read_image
 
 PICTURES = 6
 _MIN_WIDTH, _MAX_WIDTH = 480, 1280

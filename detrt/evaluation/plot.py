@@ -5,9 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from detrt.files import atomic
-
-SUFFIXES = (".png", ".svg", ".pdf")
+from detrt.core.files import atomic
 
 
 def plot_latencies(path: Path, latencies: Mapping[str, Sequence[float]], title: str, fps: float | None) -> None:

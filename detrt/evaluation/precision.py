@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from detrt.detections import Detections
-from detrt.evaluation.coco import Dataset
+from detrt.core.detections import Detections
+from detrt.datasets.coco import Dataset
 
 Floats = NDArray[np.float64]
 

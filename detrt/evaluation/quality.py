@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from detrt.detections import Detections, size_of
-from detrt.errors import DetrtError
-from detrt.evaluation.coco import Dataset
-from detrt.runtime.sources import read_image
-from detrt.segment_matching import overlaps, segment_classes
+from detrt.core.detections import Detections, size_of
+from detrt.core.errors import DetrtError
+from detrt.core.segment_matching import overlaps, segment_classes
+from detrt.datasets.coco import Dataset
+from detrt.video.sources import read_image
 
 FIGURES = ("pq", "sq", "rq")
 

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 import onnx
 from onnx import helper
 
-from detrt.detections import Detections, Image
-from detrt.engines.graph import manifest_of, replace_all
-from detrt.manifest import INPUTS
-from detrt.runtime.cpu import paint_canvas, unpack_canvas
-from detrt.runtime.cpu_graph import speed_up
-from detrt.runtime.session import open_session, settings_for
+from detrt.core.detections import Detections, Image
+from detrt.core.manifest import INPUTS
+from detrt.graph.model import manifest_of, replace_all
+from detrt.runtime.cpu.backend import paint_canvas, unpack_canvas
+from detrt.runtime.cpu.rewrites import speed_up
+from detrt.runtime.cpu.session import open_session, settings_for
 
 
 def _digest(message: onnx.TensorProto | onnx.NodeProto) -> str:

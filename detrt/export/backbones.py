@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torchvision.models.resnet import BasicBlock, Bottleneck, ResNet
 from torchvision.ops import FrozenBatchNorm2d
 
-from detrt.errors import DetrtError
+from detrt.core.errors import DetrtError
 from detrt.export.checkpoints import count_of, shape_of
 
 

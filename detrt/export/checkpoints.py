@@ -14,11 +14,11 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from detrt.errors import DetrtError
+from detrt.core.errors import DetrtError
+from detrt.core.files import require_file
 from detrt.export.saved import names_in, settings_in
 from detrt.export.settings import Choices
 from detrt.export.unpickling import Inert, load_safely
-from detrt.files import require_file
 
 log = logging.getLogger(__name__)
 

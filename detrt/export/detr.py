@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torchvision.models import ResNet
 
+from detrt.core.operators import MASKED
 from detrt.export.colours import IMAGENET_MEAN, IMAGENET_STD
 from detrt.export.layers import Normalize, corners_of, take_rows, valid_cells
 from detrt.export.ops import Outputs
-from detrt.operators import MASKED
 
 
 @dataclass(frozen=True)

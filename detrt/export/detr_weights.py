@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from detrt.errors import DetrtError
+from detrt.core.errors import DetrtError
+from detrt.core.manifest import Panoptic
+from detrt.core.operators import MAX_TOP_K
 from detrt.export.backbones import resnet_like, set_epsilon
 from detrt.export.checkpoints import State, count_of, load_strictly, renamed, shape_of
 from detrt.export.detr import Detr, DetrConfig
 from detrt.export.identify import refuse
 from detrt.export.panoptic import PanopticDetr
 from detrt.export.settings import Choices
-from detrt.manifest import Panoptic
-from detrt.operators import MAX_TOP_K
 
 MASK_QUERIES = 32
 SEGMENT_THRESHOLD = 0.85  # the paper's

@@ -11,7 +11,7 @@ from typing import Any
 
 from torch import nn
 
-from detrt.errors import DetrtError
+from detrt.core.errors import DetrtError
 
 _CLASS_COUNT = re.compile(r"(n|nb|num|number)_?(of_)?(class(es)?|labels|categories)", re.IGNORECASE)
 

@@ -16,9 +16,10 @@ from torchvision.models.detection.image_list import ImageList
 from torchvision.ops import batched_nms
 from torchvision.transforms.functional import normalize
 
-from detrt.canvas import ResizeRule, Size, round_canvas
-from detrt.detections import Detections, Image, size_of
-from detrt.errors import DetrtError
+from detrt.core.canvas import ResizeRule, Size, round_canvas
+from detrt.core.detections import Detections, Image, size_of
+from detrt.core.errors import DetrtError
+from detrt.core.manifest import Manifest
 from detrt.export.backbones import swap_red_and_blue
 from detrt.export.colours import Colours
 from detrt.export.detr import Detr
@@ -29,7 +30,6 @@ from detrt.export.ops import Operators
 from detrt.export.pooling import pool_on_canvas
 from detrt.export.settings import Choices
 from detrt.export.suppression import Suppressed
-from detrt.manifest import Manifest
 
 
 class Family(ABC):

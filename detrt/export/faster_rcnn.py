@@ -8,12 +8,12 @@ from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.faster_rcnn import TwoMLPHead
 from torchvision.models.detection.image_list import ImageList
 
-from detrt.canvas import Size
-from detrt.errors import DetrtError
+from detrt.core.canvas import Size
+from detrt.core.errors import DetrtError
+from detrt.core.operators import MASKED, MAX_TOP_K, BatchedNMS
 from detrt.export.layers import Normalize, corners_of, take_rows
 from detrt.export.ops import Operators, Outputs
 from detrt.export.pooling import pooled_levels, read_pooler
-from detrt.operators import MASKED, MAX_TOP_K, BatchedNMS
 
 MIN_DETECTION_SIDE = 1e-2  # torchvision's constant
 

@@ -13,8 +13,8 @@ from torchvision.models.detection.faster_rcnn import FastRCNNConvFCHead, FastRCN
 from torchvision.models.detection.rpn import RPNHead
 from torchvision.ops import MultiScaleRoIAlign
 
-from detrt.canvas import ResizeRule
-from detrt.errors import DetrtError
+from detrt.core.canvas import ResizeRule
+from detrt.core.errors import DetrtError
 from detrt.export.backbones import resnet_like, set_epsilon
 from detrt.export.checkpoints import State, count_of, load_strictly, renamed, shape_of
 from detrt.export.pooling import RoIMaxPool

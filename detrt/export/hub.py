@@ -9,9 +9,9 @@ from typing import Any
 from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, LocalEntryNotFoundError
 
-from detrt.canvas import ResizeRule, Size
-from detrt.errors import DetrtError
-from detrt.manifest import reading
+from detrt.core.canvas import ResizeRule, Size
+from detrt.core.errors import DetrtError
+from detrt.core.manifest import reading
 
 
 def fetch(repo: str | Path, name: str, *, refresh: bool = True) -> Path | None:

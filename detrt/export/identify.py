@@ -6,7 +6,7 @@ from typing import Literal
 
 from torch import Tensor
 
-from detrt.errors import DetrtError
+from detrt.core.errors import DetrtError
 from detrt.export.checkpoints import State, renamed, without_prefix
 from detrt.export.settings import Choices
 

@@ -13,7 +13,7 @@ from torchvision.models.detection.rpn import RegionProposalNetwork
 from torchvision.models.detection.transform import GeneralizedRCNNTransform
 from torchvision.ops import FrozenBatchNorm2d, MultiScaleRoIAlign
 
-from detrt.errors import DetrtError
+from detrt.core.errors import DetrtError
 from detrt.export.detr import Detr
 from detrt.export.identify import identify
 from detrt.export.settings import Choices

@@ -11,14 +11,14 @@ from torch import Tensor, nn
 from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.transform import GeneralizedRCNNTransform
 
-from detrt.canvas import ResizeRule
-from detrt.detections import Detections, Image
-from detrt.errors import DetrtError
+from detrt.core.canvas import ResizeRule
+from detrt.core.detections import Detections, Image
+from detrt.core.errors import DetrtError
+from detrt.core.matching import SAME_PIXELS, compare
 from detrt.export.colours import Colours
 from detrt.export.faster_rcnn import features_of
 from detrt.export.live import evaluating, for_model, note_unchecked_wrapper, refuse_own_steps
 from detrt.export.settings import Choices
-from detrt.matching import SAME_PIXELS, compare
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from torch import nn
 from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor
 
-from detrt.canvas import ResizeRule
-from detrt.errors import DetrtError
+from detrt.core.canvas import ResizeRule
+from detrt.core.errors import DetrtError
 from detrt.export import hub, live
 from detrt.export.checkpoints import Checkpoint, State, load_strictly, read_checkpoint, renamed
 from detrt.export.colours import Colours
@@ -24,11 +24,11 @@ from detrt.export.families import DetrFamily, Family, FasterRCNNFamily
 from detrt.export.faster_rcnn_weights import OLD_NAMES, build_faster_rcnn
 from detrt.export.identify import identify
 from detrt.export.live_faster_rcnn import OwnCall, standard_transform
-from detrt.export.names import HUB_ALIASES, TORCHVISION, Kind
 from detrt.export.panoptic import PanopticDetr
 from detrt.export.panoptic_family import PanopticFamily
 from detrt.export.saved import LABELS_KEY, OWN_ARCHITECTURE_KEY, STRETCH_KEY, names_in, settings_in
 from detrt.export.settings import Choices
+from detrt.families.names import HUB_ALIASES, TORCHVISION, Kind
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from detrt.operators import DOMAIN, BatchedNMS, MultiLevelRoIAlign
+from detrt.core.operators import DOMAIN, BatchedNMS, MultiLevelRoIAlign
 
 Outputs = tuple[Tensor, Tensor, Tensor, Tensor]  # boxes, scores, classes, count
 

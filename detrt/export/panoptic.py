@@ -6,9 +6,9 @@ M is the number of queries that get a mask.
 from torch import Tensor, nn
 from torchvision.models import ResNet
 
+from detrt.core.manifest import MASK_STRIDE, Panoptic
 from detrt.export.detr import Detr, DetrConfig
 from detrt.export.layers import take_rows, valid_cells
-from detrt.manifest import MASK_STRIDE, Panoptic
 
 MASK_THRESHOLD = 0.5
 

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import torch
 
-from detrt.canvas import Size
-from detrt.detections import Detections, Image, rescale, size_of
+from detrt.core.canvas import Size
+from detrt.core.detections import Detections, Image, rescale, size_of
+from detrt.core.manifest import Manifest
+from detrt.core.segments import Segments
 from detrt.export.families import DetrFamily
 from detrt.export.layers import take_rows
 from detrt.export.panoptic import PanopticDetr
 from detrt.export.settings import Choices
-from detrt.manifest import Manifest
-from detrt.segments import Segments
 
 
 class PanopticFamily(DetrFamily):

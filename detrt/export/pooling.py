@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torchvision.ops import MultiScaleRoIAlign, roi_pool
 
-from detrt.canvas import Size
-from detrt.errors import DetrtError
-from detrt.operators import MAX_LEVELS, MultiLevelRoIAlign
+from detrt.core.canvas import Size
+from detrt.core.errors import DetrtError
+from detrt.core.operators import MAX_LEVELS, MultiLevelRoIAlign
 
 
 class RoIMaxPool(MultiScaleRoIAlign):

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from detrt.canvas import MAX_CANVAS_SIDE, STRIDE
+from detrt.core.canvas import MAX_CANVAS_SIDE, STRIDE
 
 # In the configuration that `detrt finetune` saves.
 LABELS_KEY = "detrt_labels"

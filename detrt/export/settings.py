@@ -1,59 +1,20 @@
 """What a checkpoint's tensors do not say, and where each such value comes from. No PyTorch here."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from numbers import Real
-from typing import Any, Literal
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from detrt.canvas import MAX_CANVAS_SIDE, STRIDE, ResizeRule, Size
-from detrt.errors import DetrtError
+from detrt.core.canvas import ResizeRule
+from detrt.core.errors import DetrtError
+from detrt.core.options import declared, flag, show
 from detrt.export.colours import IMAGENET_MEAN, IMAGENET_STD, Colours
+from detrt.export.options import SharedModelOptions
 from detrt.export.saved import BOX_FORMAT_KEY, IMAGE_SIZE_KEY, LABELS_KEY, STRETCH_KEY
-from detrt.operators import MAX_LEVELS, MAX_TOP_K
 
 log = logging.getLogger(__name__)
-
-_OPTIONS = {
-    "normalise": ("once", "twice", "none"),
-    "pixel_range": (1, 255),
-    "channel_order": ("rgb", "bgr"),
-    "box_format": ("cxcywh", "xywh", "xyxy"),
-    "stride": (16, 32),
-    "roi_pooling": ("align", "max"),
-}
-_RANGES = {
-    "short_side": (STRIDE, MAX_CANVAS_SIDE),
-    "long_side": (STRIDE, MAX_CANVAS_SIDE),
-    "mean": (0, 1),
-    "std": (1e-4, 10),
-    "eps": (0, 1),
-    "anchor_sizes": (1, MAX_CANVAS_SIDE),
-    "aspect_ratios": (0.01, 100),
-    "heads": (1, 256),
-    "candidates": (1, MAX_TOP_K),
-    "proposals": (1, MAX_TOP_K),
-    "detections": (1, MAX_TOP_K),
-    "score_threshold": (0, 1),
-    "nms_iou": (0, 1),
-    "rpn_skip": (0, MAX_LEVELS),
-    "decoder_layers": (1, 100),
-    "segments": (1, 255),
-    "segment_threshold": (0.5, 1),
-}
-
-
-def flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
-
-
-def show(value: Any) -> str:
-    """A value as it would be typed after its flag."""
-    if not isinstance(value, list | tuple):
-        return str(value)
-    return ("/" if value and isinstance(value[0], list | tuple) else ",").join(map(show, value))
 
 
 def as_typed(settings: Mapping[str, Any]) -> str:
@@ -69,70 +30,12 @@ def as_typed(settings: Mapping[str, Any]) -> str:
     return " ".join(words)
 
 
-def _within(value: Any, low: float, high: float) -> bool:
-    if isinstance(value, list | tuple | np.ndarray):
-        return len(value) > 0 and all(_within(item, low, high) for item in value)
-    return isinstance(value, Real) and low <= float(value) <= high
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The user's word on each. None leaves it to the model, its saved configuration or the standard."""
-
-    weights_key: str | None = None
-    short_side: int | None = None
-    long_side: int | None = None
-    stretch: Size | Literal[False] | None = None
-    normalise: str | None = None
-    pixel_range: int | None = None
-    channel_order: str | None = None
-    box_format: str | None = None
-    mean: Sequence[float] | None = None
-    std: Sequence[float] | None = None
-    eps: float | None = None
-    anchor_sizes: Sequence[Any] | None = None
-    aspect_ratios: Sequence[Any] | None = None
-    stride: int | None = None
-    roi_pooling: str | None = None
-    dilation: bool | None = None
-    heads: int | None = None
-    auxiliary_loss: bool | None = None
-    candidates: int | None = None
-    proposals: int | None = None
-    detections: int | None = None
-    score_threshold: float | None = None
-    nms_iou: float | None = None
-    rpn_skip: int | None = None
-    decoder_layers: int | None = None
-    segments: int | None = None
-    segment_threshold: float | None = None
-    stuff: Sequence[int] | None = None
-
-    def __post_init__(self) -> None:
-        for name, (low, high) in _RANGES.items():
-            if (value := getattr(self, name)) is not None and not _within(value, low, high):
-                why = ", which is TensorRT's limit" if high == MAX_TOP_K else ""
-                raise DetrtError(f"{flag(name)} is {show(value)}. Keep it between {low} and {high}{why}.")
-        for name, options in _OPTIONS.items():
-            if getattr(self, name) not in (None, *options):
-                listed = f"{', '.join(map(str, options[:-1]))} or {options[-1]}"
-                raise DetrtError(f"{flag(name)} is {getattr(self, name)}. Choose {listed}.")
-        if self.stretch and not (np.shape(self.stretch) == (2,) and _within(self.stretch, STRIDE, MAX_CANVAS_SIDE)):
-            raise DetrtError(
-                f"--stretch is {show(self.stretch)}. Give a width and a height between {STRIDE} and {MAX_CANVAS_SIDE}."
-            )
-        if self.normalise == "none" and (self.mean is not None or self.std is not None):
-            raise DetrtError("--normalise none uses no --mean or --std. Leave those out, or it.")
-        for name in "mean", "std":
-            if (value := getattr(self, name)) is not None and np.shape(value) != (3,):
-                raise DetrtError(f"{flag(name)} is {show(value)}. Give three numbers: red, green, blue.")
-
-
 class Choices:
     """Settles each value from a flag, else the saved configuration, else the standard, and keeps account."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._given = {name: value for name, value in asdict(settings).items() if value is not None}
+    def __init__(self, options: SharedModelOptions) -> None:
+        self._group = type(options)
+        self._given = options.given()
         self._unused = set(self._given)
         self.saved: dict[str, Any] = {}
         self.read: dict[str, str] = {}  # what was taken from `saved`
@@ -159,7 +62,7 @@ class Choices:
         for key in saved_names or [name]:
             if (value := self.saved.get(key)) is not None:
                 try:
-                    Settings(**{name: value} if hasattr(Settings, name) else {})
+                    self._group(**{name: value} if name in declared(self._group) else {})
                 except DetrtError as error:
                     raise DetrtError(
                         f"The saved {key} cannot be used, so give {flag(name)}. As it is, {error}"
@@ -245,7 +148,7 @@ class Choices:
     def report(self) -> None:
         def lines(values: Mapping[str, str]) -> str:
             return "".join(
-                f"\n  {flag(name)}: {value}" if hasattr(Settings, name) else f"\n  {name}: {value} (no flag)"
+                f"\n  {flag(name)}: {value}" if name in declared(self._group) else f"\n  {name}: {value} (no flag)"
                 for name, value in values.items()
             )
 

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from detrt.core.operators import MASKED, BatchedNMS
 from detrt.export.detr import Detr
 from detrt.export.ops import Operators, Outputs
-from detrt.operators import MASKED, BatchedNMS
 
 
 class Suppressed(nn.Module):

@@ -9,12 +9,12 @@ import torch
 from torch import nn
 
 from detrt import __version__
-from detrt.canvas import Size
-from detrt.errors import needs_extra
-from detrt.export.functions import attach_functions
+from detrt.core.canvas import Size
+from detrt.core.errors import needs_extra
+from detrt.core.manifest import INPUTS, OUTPUTS, PANOPTIC_OUTPUTS
+from detrt.core.operators import IR_VERSION, OPSET
 from detrt.export.panoptic import PanopticDetr
-from detrt.manifest import INPUTS, OUTPUTS, PANOPTIC_OUTPUTS
-from detrt.operators import IR_VERSION, OPSET
+from detrt.graph.functions import attach_functions
 
 
 def trace(module: nn.Module, canvas: Size, batch: int) -> onnx.ModelProto:

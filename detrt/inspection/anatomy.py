@@ -7,13 +7,13 @@ import onnx
 from numpy.typing import NDArray
 from onnx import numpy_helper
 
-from detrt.canvas import Size
-from detrt.detections import Detections, Image, size_of
-from detrt.engines.graph import manifest_of, tensor_types, upstream
-from detrt.errors import DetrtError
+from detrt.core.canvas import Size
+from detrt.core.detections import Detections, Image, size_of
+from detrt.core.errors import DetrtError
+from detrt.graph.model import manifest_of, tensor_types, upstream
 from detrt.runtime.backend import unpack
-from detrt.runtime.cpu import paint_canvas
-from detrt.runtime.session import open_session, settings_for
+from detrt.runtime.cpu.backend import paint_canvas
+from detrt.runtime.cpu.session import open_session, settings_for
 
 Values = dict[str, NDArray[Any]]
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from detrt.detections import rescale
-from detrt.errors import DetrtError
-from detrt.evaluation.coco import Dataset
+from detrt.core.detections import rescale
+from detrt.core.errors import DetrtError
+from detrt.core.manifest import Manifest
+from detrt.core.operators import BatchedNMS
+from detrt.datasets.coco import Dataset
 from detrt.inspection.anatomy import Anatomy
-from detrt.manifest import Manifest
-from detrt.operators import BatchedNMS
-from detrt.runtime.sources.images import upright_size
+from detrt.video.sources.images import upright_size
 
 Floats = NDArray[np.float32]
 
@@ -23,7 +23,7 @@ SIZES = (0, 16, 32, 64, 128, 256, 512, np.inf)
 
 
 @dataclass(frozen=True)
-class Level:
+class AnchorLevel:
     anchors: Floats  # [rows, columns, shapes, 4], cxcywh in canvas pixels
     objectness: str  # the tensor of their logits
     stride: int
@@ -40,7 +40,7 @@ class Level:
         return np.concatenate([middle - sides / 2, middle + sides / 2], -1)
 
 
-def levels_of(model: Anatomy) -> list[Level]:
+def levels_of(model: Anatomy) -> list[AnchorLevel]:
     """Each level ranks its logits with a TopK, whose indices then pick rows of a constant: its anchors."""
     levels = []
     for top in model.nodes("TopK", model.nodes(BatchedNMS.__name__, "scores")[0].output[0]):
@@ -50,11 +50,11 @@ def levels_of(model: Anatomy) -> list[Level]:
         if (anchors := next((table for table in tables if table is not None), None)) is None:
             raise model.unfamiliar()
         stride = 2 ** round(np.log2(max(model.manifest.canvas) / max(rows, columns)))
-        levels.append(Level(anchors.reshape(rows, columns, shapes, 4), top.input[0], stride))
+        levels.append(AnchorLevel(anchors.reshape(rows, columns, shapes, 4), top.input[0], stride))
     return sorted(levels, key=lambda level: -level.anchors.size)
 
 
-def best_overlaps(levels: Sequence[Level], xyxy: Floats) -> Floats:
+def best_overlaps(levels: Sequence[AnchorLevel], xyxy: Floats) -> Floats:
     """[N, levels]: each box's IoU with the level's best anchor."""
     best, boxes = [], xyxy[:, None]
     for level in levels:
@@ -80,7 +80,7 @@ def _on_canvas(dataset: Dataset, manifest: Manifest) -> tuple[Floats, NDArray[np
     return np.array(boxes), np.array(categories)
 
 
-def coverage(levels: Sequence[Level], dataset: Dataset, manifest: Manifest) -> dict[str, Any]:
+def coverage(levels: Sequence[AnchorLevel], dataset: Dataset, manifest: Manifest) -> dict[str, Any]:
     """Sizes are the square roots of areas, in canvas pixels."""
     xyxy, categories = _on_canvas(dataset, manifest)
     overlaps, sides = best_overlaps(levels, xyxy), xyxy[:, 2:] - xyxy[:, :2]

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from detrt.detections import Detections, Image, rescale, size_of
+from detrt.core.detections import Detections, Image, rescale, size_of
+from detrt.core.operators import BatchedNMS
 from detrt.inspection.anatomy import Anatomy
 from detrt.inspection.views import PANEL, WHOLE, Findings, Question, View, sheet
-from detrt.operators import BatchedNMS
 
 MAX_PANELS, MIN_PANELS = 100, 4  # near misses make up the number
 

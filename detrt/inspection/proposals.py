@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from detrt.canvas import Size
-from detrt.detections import Detections, Image, rescale, size_of
-from detrt.engines.graph import attributes
+from detrt.core.canvas import Size
+from detrt.core.detections import Detections, Image, rescale, size_of
+from detrt.core.matching import pairwise_iou
+from detrt.core.operators import MASKED, BatchedNMS
+from detrt.graph.model import attributes
 from detrt.inspection.anatomy import Anatomy
-from detrt.inspection.anchors import Floats, Level, best_overlaps, levels_of
+from detrt.inspection.anchors import AnchorLevel, Floats, best_overlaps, levels_of
 from detrt.inspection.views import PANEL, WHOLE, Findings, Question, View, sheet
-from detrt.matching import pairwise_iou
-from detrt.operators import MASKED, BatchedNMS
 
 BOXES_DRAWN = 200
 MIN_DOT_SPACING = 6  # in pixels of the picture
@@ -19,7 +19,7 @@ def _sigmoid(logits: Floats) -> Floats:
     return (1 + np.tanh(logits / 2)) / 2
 
 
-def _anchor_panel(view: View, level: Level, around: Floats) -> Image:
+def _anchor_panel(view: View, level: AnchorLevel, around: Floats) -> Image:
     """The level's grid as dots if they can be told apart, and the anchors of the cell that is nearest to a box."""
     image, anchors = view.dimmed(), level.nearest(around)[0]
     if level.stride * view.gain[0] >= MIN_DOT_SPACING:
@@ -31,7 +31,7 @@ def _anchor_panel(view: View, level: Level, around: Floats) -> Image:
     return view.titled(image, f"stride {level.stride}: {listed}")
 
 
-def _objectness_panel(view: View, level: Level, logits: Floats, scaled: Size) -> Image:
+def _objectness_panel(view: View, level: AnchorLevel, logits: Floats, scaled: Size) -> Image:
     cells = _sigmoid(logits).reshape(level.anchors.shape[:3]).max(2)
     peak = cells[: -(-scaled[1] // level.stride), : -(-scaled[0] // level.stride)].max()
     return view.titled(view.heat(cells, level.stride), f"stride {level.stride}: objectness up to {peak:.2f}")

@@ -3,10 +3,10 @@
 from typing import Any
 
 from detrt.calibration.network import multiply_adds
+from detrt.core.manifest import OUTPUTS
+from detrt.core.operators import MultiLevelRoIAlign
 from detrt.inspection.anatomy import Anatomy
 from detrt.inspection.attention import last_cross_attention
-from detrt.manifest import OUTPUTS
-from detrt.operators import MultiLevelRoIAlign
 
 
 def _faster_rcnn(model: Anatomy) -> dict[str, set[str]]:

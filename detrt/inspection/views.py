@@ -9,10 +9,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from detrt.canvas import Size
-from detrt.detections import Detections, Image, size_of
-from detrt.matching import pairwise_iou
-from detrt.runtime import overlay
+from detrt.core.canvas import Size
+from detrt.core.detections import Detections, Image, size_of
+from detrt.core.matching import pairwise_iou
+from detrt.outputs import overlay
 
 WHOLE, PANEL = 1024, 512  # the long side of a picture, and of one among several
 

@@ -1,1 +1,1 @@
-"""Runs ready files: back ends, sources, pipeline, overlay and outputs."""
+"""Running a model: the CPU and GPU back ends, and the stages that each frame goes through."""

@@ -6,11 +6,11 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from detrt.canvas import Size
-from detrt.detections import Detections, Image, rescale
-from detrt.errors import EngineError
-from detrt.manifest import Manifest
-from detrt.segments import Segments
+from detrt.core.canvas import Size
+from detrt.core.detections import Detections, Image, rescale
+from detrt.core.errors import EngineError
+from detrt.core.manifest import Manifest
+from detrt.core.segments import Segments
 
 Pending = Callable[[], list[Detections]]  # waits for one submitted batch
 

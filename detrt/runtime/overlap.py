@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from detrt.detections import Detections, Image
+from detrt.core.detections import Detections, Image
 from detrt.runtime.backend import Pending
 
 

@@ -1,58 +1,53 @@
-"""Overlaps capture, inference and drawing, by running a stage's iterator in a thread of its own."""
+"""Takes frames from the feeds through a detector."""
 
-import threading
-from collections import deque
-from collections.abc import Generator, Iterable
-from typing import TypeVar
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
 
-T = TypeVar("T")
+from detrt.core.background import in_background
+from detrt.core.detections import Detections, Image
+from detrt.outputs import overlay
+from detrt.video.feeds import Feeds
+from detrt.video.sources import Frame
+from detrt.video.status import Status
 
-_JOIN_SECONDS = 10  # for the item in hand; a camera's read may never return
+Pending = Callable[[], list[tuple[Detections, Detections]]]  # each frame's `found` and `candidates`
 
 
-def in_background(items: Iterable[T], *, depth: int = 1, drop: bool = False) -> Generator[T, None, None]:
-    """Yields `items`, which are produced at most `depth` ahead. With `drop`, new ones push out the old.
+@dataclass(frozen=True, eq=False)
+class Result:
+    frame: Frame
+    found: Detections
+    candidates: Detections  # whatever their confidence
+    status: Status
+    fps: float
+    latency: float
 
-    An error in the producer is raised here, after the items that came before it.
+    def picture(self, timed: bool = False) -> Image:
+        """A copy of the frame with the overlay. That of a live source, or if `timed`, shows FPS and latency."""
+        image = overlay.draw(self.frame.image.copy(), self.found)
+        if timed or self.status.live:
+            overlay.caption(image, f"{self.fps:.1f} FPS, latency {1000 * self.latency:.0f} ms")
+        return image
+
+
+def results_of(
+    feeds: Feeds, batch: int, submit: Callable[[Sequence[Image]], Pending]
+) -> Generator[list[Result], None, None]:
+    """Runs `feeds`. Gives one list for each batch, and an empty one now and then while nothing comes.
+
+    Files are submitted ahead, which keeps a GPU busy. Live frames would only grow old in its queue, so each
+    is taken when its result is asked for.
     """
-    ready: deque[T] = deque(maxlen=depth)
-    changed = threading.Condition()
-    failure: list[BaseException] = []
-    finished = abandoned = False
 
-    def produce() -> None:
-        nonlocal finished
-        try:
-            for item in items:
-                with changed:
-                    ready.append(item)
-                    changed.notify_all()
-                    changed.wait_for(lambda: drop or abandoned or len(ready) < depth)
-                    if abandoned:
-                        break
-            if isinstance(items, Generator):
-                items.close()
-        except BaseException as error:
-            failure.append(error)
-        with changed:
-            finished = True
-            changed.notify_all()
+    def submitted() -> Generator[tuple[list[tuple[Frame, Status]], Pending], None, None]:
+        while (taken := feeds.take(batch)) is not None:
+            yield taken, submit([frame.image for frame, _ in taken]) if taken else list
 
-    thread = threading.Thread(target=produce, name="detrt-stage", daemon=True)
-    thread.start()
-    try:
-        while True:
-            with changed:
-                changed.wait_for(lambda: ready or finished)
-                if not ready:
-                    break
-                item = ready.popleft()
-                changed.notify_all()
-            yield item
-        if failure:
-            raise failure[0]
-    finally:
-        with changed:
-            abandoned = True
-            changed.notify_all()
-        thread.join(_JOIN_SECONDS)
+    with feeds, closing(submitted() if feeds.live else in_background(submitted())) as batches:
+        for taken, pending in batches:
+            results = []
+            for (frame, status), (found, candidates) in zip(taken, pending(), strict=True):
+                status.finish(frame)
+                results.append(Result(frame, found, candidates, status, status.fps, status.latency))
+            yield results

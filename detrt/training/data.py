@@ -12,13 +12,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from detrt.canvas import Size
-from detrt.detections import rescale, size_of
-from detrt.errors import DetrtError
-from detrt.evaluation.coco import Dataset
+from detrt.core.canvas import Size
+from detrt.core.detections import rescale, size_of
+from detrt.core.errors import DetrtError
+from detrt.core.manifest import Manifest
+from detrt.datasets.coco import Dataset
 from detrt.evaluation.passes import batches_of
-from detrt.manifest import Manifest
-from detrt.runtime.cpu import paint_canvas
+from detrt.runtime.cpu.backend import paint_canvas
 
 log = logging.getLogger(__name__)
 

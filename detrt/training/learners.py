@@ -11,8 +11,8 @@ from torchvision.models.detection.faster_rcnn import FastRCNNPredictor
 from torchvision.models.detection.image_list import ImageList
 from torchvision.ops.misc import FrozenBatchNorm2d
 
-from detrt.detections import Detections
-from detrt.errors import DetrtError
+from detrt.core.detections import Detections
+from detrt.core.errors import DetrtError
 from detrt.export.families import DetrFamily, Family, FasterRCNNFamily
 from detrt.export.faster_rcnn import features_of, xyxy_to_cxcywh
 from detrt.export.layers import Normalize, corners_of

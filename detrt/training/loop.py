@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from detrt.detections import Detections
-from detrt.errors import DetrtError
-from detrt.runtime.pipeline import in_background
+from detrt.core.background import in_background
+from detrt.core.detections import Detections
+from detrt.core.errors import DetrtError
 from detrt.training.data import Example, batches
 from detrt.training.learners import Learner
-from detrt.training.plan import Plan
+from detrt.training.options import TrainingOptions
 
 WARM_UP = 0.05  # of the steps
 WEIGHT_DECAY = 1e-4
@@ -25,7 +25,7 @@ MAX_GRADIENT = 0.1  # its norm
 class Loop:
     learner: Learner
     examples: Sequence[Example]
-    plan: Plan
+    plan: TrainingOptions
     device: str
     mixed: bool  # whether to compute in FP16, with a scaled loss
 
@@ -55,7 +55,7 @@ class Loop:
         random = np.random.default_rng([self.plan.seed, number])
         torch.manual_seed(int(random.integers(2**62)))
         examples = [self.examples[index] for index in random.permutation(len(self.examples))]
-        flipped = ((random.random(len(examples)) < 0.5) & self.plan.mirror).tolist()
+        flipped = ((random.random(len(examples)) < 0.5) & bool(self.plan.mirror)).tolist()
         steps, total = math.ceil(len(examples) / self.plan.train_batch), 0.0
         self.learner.train()
         with closing(in_background(batches(examples, self._manifest, self.device, flipped), depth=2)) as ready:

@@ -8,16 +8,16 @@ from typing import Any
 
 import torch
 
-from detrt.errors import DetrtError
-from detrt.evaluation.coco import Dataset
+from detrt.core.errors import DetrtError
+from detrt.core.progress import Pace
+from detrt.datasets.coco import Dataset
 from detrt.evaluation.precision import Scored
 from detrt.export.families import DetrFamily, Family
 from detrt.export.saved import OWN_ARCHITECTURE_KEY
-from detrt.progress import Pace
 from detrt.training.data import Example, class_names, examples_of
 from detrt.training.learners import Learner, learner_for
 from detrt.training.loop import Loop
-from detrt.training.plan import Plan
+from detrt.training.options import TrainingOptions
 from detrt.training.saving import configuration_of, save
 
 log = logging.getLogger(__name__)
@@ -30,8 +30,6 @@ def partial_of(path: Path) -> Path:
 
 
 def choose_device(wanted: str | None) -> str:
-    if wanted not in (None, "cpu", "cuda"):
-        raise DetrtError(f"--device is {wanted}. Choose cuda or cpu.")
     if wanted == "cuda" and not torch.cuda.is_available():
         raise DetrtError("PyTorch finds no GPU. Check nvidia-smi and PyTorch's CUDA version, or give --device cpu.")
     return wanted or ("cuda" if torch.cuda.is_available() else "cpu")
@@ -76,7 +74,9 @@ def _resume(partial: Path, loop: Loop, identity: dict[str, Any]) -> History:
     return history
 
 
-def run(family: Family, data: Dataset, val: Dataset, path: Path, plan: Plan, device: str, mixed: bool) -> History:
+def run(
+    family: Family, data: Dataset, val: Dataset, path: Path, plan: TrainingOptions, device: str, mixed: bool
+) -> History:
     """Goes on from the partial checkpoint of `path`, if there is one."""
     torch.manual_seed(plan.seed)
     learner, examples = _learner(family, data)

@@ -9,14 +9,15 @@ from torch import Tensor, nn
 from torchvision.models.detection import FasterRCNN
 from torchvision.ops import FrozenBatchNorm2d
 
-from detrt.errors import DetrtError
+from detrt.core.errors import DetrtError
+from detrt.core.files import atomic
 from detrt.export.families import DetrFamily, Family, FasterRCNNFamily
 from detrt.export.faster_rcnn import features_of
 from detrt.export.faster_rcnn_weights import build_faster_rcnn
 from detrt.export.pooling import read_pooler
 from detrt.export.saved import BOX_FORMAT_KEY, LABELS_KEY, OWN_ARCHITECTURE_KEY, STRETCH_KEY
-from detrt.export.settings import Choices, Settings
-from detrt.files import atomic
+from detrt.export.settings import Choices
+from detrt.families import ModelOptions
 
 _PROBE = 256  # the side of a frame on which to try a model
 
@@ -82,7 +83,7 @@ def _behaviour(model: FasterRCNN) -> tuple[object, list[Tensor]]:
 
 def _can_be_rebuilt(model: FasterRCNN, saved: Mapping[str, Any]) -> bool:
     """A model that the user built may have standard tensors and yet compute something else."""
-    choices = Choices(Settings())
+    choices = Choices(ModelOptions())
     choices.learn(saved)
     try:
         pooler, tensors = _behaviour(build_faster_rcnn(model.state_dict(), "The model", choices)[0])

@@ -11,10 +11,10 @@ from onnx import numpy_helper
 from detrt.calibration.network import Layer, Network, selects
 from detrt.calibration.placement import with_layers
 from detrt.calibration.statistics import sample_rows
-from detrt.detections import Image
-from detrt.engines.graph import attributes, drop_unused_weights
-from detrt.manifest import Manifest
-from detrt.operators import MultiLevelRoIAlign
+from detrt.core.detections import Image
+from detrt.core.manifest import Manifest
+from detrt.core.operators import MultiLevelRoIAlign
+from detrt.graph.model import attributes, drop_unused_weights
 
 Matrix = NDArray[np.float64]
 

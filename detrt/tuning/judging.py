@@ -6,10 +6,10 @@ from typing import Literal
 
 import numpy as np
 
-from detrt.calibration.gate import MIN_DETECTIONS, Gate
-from detrt.detections import Detections
+from detrt.core.detections import Detections
+from detrt.core.matching import DRIFT_AT_ONE_AP, Verdict, drift_terms
+from detrt.evaluation.gate import MIN_DETECTIONS, Gate
 from detrt.evaluation.precision import RESAMPLES, Difference, Scored, difference
-from detrt.matching import DRIFT_AT_ONE_AP, Verdict, drift_terms
 from detrt.tuning.estimates import Estimate
 
 _SEARCH_RESAMPLES = 200

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Mapping
 
-from detrt.canvas import STRIDE, Size
-from detrt.errors import DetrtError
+from detrt.core.canvas import STRIDE, Size
+from detrt.core.errors import DetrtError
 
 Levers = Mapping[str, float]  # by the name of the export's option
 Ladders = dict[str, list[Levers]]  # by title; each rung is cheaper than the one before

@@ -15,7 +15,7 @@ from onnx import helper, numpy_helper
 from detrt.calibration.network import Floats, Layer, Network
 from detrt.calibration.placement import with_layers
 from detrt.calibration.statistics import Observed
-from detrt.engines.graph import attributes, replace_all
+from detrt.graph.model import attributes, replace_all
 from detrt.tuning.allotment import MIN_SHARE, STEP, Curve
 from detrt.tuning.bundles import RIDGE, Matrix, demand, rotation
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeVar
 
-from detrt.detections import Detections
+from detrt.core.detections import Detections
 from detrt.tuning.estimates import Estimate, smoothed
 from detrt.tuning.levers import INT8, SIZE, Ladders, Levers, UnusableError, as_flags, in_order
 

@@ -10,17 +10,17 @@ import onnx
 
 from detrt.calibration import sensitivity
 from detrt.calibration.network import Block, Network
+from detrt.calibration.options import DEFAULT_METHOD
 from detrt.calibration.placement import with_layers
-from detrt.calibration.ranges import DEFAULT_METHOD
 from detrt.calibration.recipe import Recipe
 from detrt.calibration.statistics import observe
-from detrt.detections import Detections, Image
-from detrt.engines.graph import manifest_of, with_manifest
-from detrt.errors import DetrtError
+from detrt.core.detections import Detections, Image
+from detrt.core.errors import DetrtError
+from detrt.core.manifest import Manifest
+from detrt.datasets.sampling import evenly
 from detrt.evaluation.passes import batches_of
-from detrt.evaluation.sampling import evenly
 from detrt.evaluation.together import detect_together
-from detrt.manifest import Manifest
+from detrt.graph.model import manifest_of, with_manifest
 from detrt.tuning.allotment import C, allot, places
 from detrt.tuning.bundles import second_moments
 from detrt.tuning.levers import FITTED, SAVED_SHARES, Levers, UnusableError, in_order

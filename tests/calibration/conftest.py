@@ -6,10 +6,10 @@ import pytest
 from detrt.calibration.network import Network
 from detrt.calibration.recipe import Recipe
 from detrt.calibration.statistics import observe
-from detrt.engines.graph import load_model
-from detrt.files import SAMPLE_PHOTO
-from detrt.runtime.sources import read_image
-from tests import shapes
+from detrt.core.files import SAMPLE_PHOTO
+from detrt.graph.model import load_model
+from detrt.video.sources import read_image
+from tests.support import shapes
 
 
 def prepared(path, frames):

@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
-from detrt.engines.graph import attributes, tensor_types
+from detrt.graph.model import attributes, tensor_types
 
 Q, DQ = "QuantizeLinear", "DequantizeLinear"
 

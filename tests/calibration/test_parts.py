@@ -7,10 +7,10 @@ from detrt.calibration.ranges import METHODS, choose_range
 from detrt.calibration.recipe import Recipe
 from detrt.calibration.rounding import round_layer
 from detrt.calibration.sensitivity import keep_in_float
-from detrt.calibration.split import split
 from detrt.calibration.statistics import observe
-from detrt.engines.graph import load_model
-from tests import shapes
+from detrt.datasets.split import split
+from detrt.graph.model import load_model
+from tests.support import shapes
 
 
 def test_multiply_adds_are_counted_by_hand():

@@ -9,14 +9,14 @@ import pytest
 from onnx import numpy_helper
 
 from detrt import build_engine
+from detrt.core.matching import ENGINE, SAME_PIXELS, compare
 from detrt.engines.builder import prepare
 from detrt.engines.fallbacks import BuildSettings
-from detrt.engines.graph import manifest_of
-from detrt.engines.int8 import remove_qdq
-from detrt.matching import ENGINE, SAME_PIXELS, compare
-from detrt.runtime import session
+from detrt.graph.model import manifest_of
+from detrt.graph.qdq import remove_qdq
 from detrt.runtime.backend import detect_each
-from detrt.runtime.cpu import CpuBackend
+from detrt.runtime.cpu import session
+from detrt.runtime.cpu.backend import CpuBackend
 from tests.calibration.lint import faults
 from tests.doubles import bindings
 

@@ -6,12 +6,11 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
-from detrt.files import cache_dir
-from tests.cameras import dead_port
-from tests.cli.conftest import write_video
-from tests.cli.test_run import lines
+from detrt.core.cache import cache_dir
 from tests.doubles.bindings import require
 from tests.doubles.machine import ROOT
+from tests.support.cameras import dead_port
+from tests.support.commands import lines, write_video
 
 
 def test_two_ray_workers_give_what_run_gives(detrt, tiny_onnx, tmp_path):

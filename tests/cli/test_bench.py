@@ -36,7 +36,7 @@ def test_bad_arguments(detrt, tiny_onnx, arguments, message):
 
 
 def test_no_image_both_calibrates_and_scores(tiny_onnx, labelled, monkeypatch):
-    from detrt.workflows import bench as module
+    from detrt.api import bench as module
 
     seen = {}
     real_variants, real_detect = module.variants_of, module.detect_all

@@ -9,9 +9,9 @@ import onnx
 import pytest
 
 from detrt.cli.main import main
-from detrt.engines.integrity import sealed
-from detrt.workflows.doctor.tiny_model import tiny_model
-from tests.engines.test_integrity import STORED, constant, external, with_entry
+from detrt.doctor.tiny_model import tiny_model
+from detrt.graph.integrity import sealed
+from tests.support.damage import STORED, constant, external, with_entry
 
 VERBS = {
     "run": "run MODEL scenes -o out.jsonl",
@@ -108,7 +108,7 @@ def test_an_engine_and_its_sidecar_must_belong_together(refusal, tmp_path, damag
 
 
 def test_a_damaged_or_foreign_calibration_cache_is_made_again(squares, tmp_path, monkeypatch, caplog):
-    from detrt.workflows.calibrate import calibrate
+    from detrt.api.calibrate import calibrate
 
     other = tiny_model()
     other.graph.initializer[0].raw_data = (onnx.numpy_helper.to_array(other.graph.initializer[0]) * 1.1).tobytes()

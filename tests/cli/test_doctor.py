@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from detrt.cuda import machine as cuda_machine
-from detrt.workflows.doctor import host, video
+from detrt.doctor import host, video
 from tests.doubles.host_driver import HostDriver
-from tests.evaluation.test_sensors import ORIN_NANO
+from tests.support.jetson import ORIN_NANO
 
 TENSORRT = "10.16" if os.environ.get("REHEARSED_JETPACK") == "7" else "10.3"
 
@@ -46,9 +46,9 @@ def test_the_self_test_passes_with_no_pytorch(detrt, machine, tmp_path, tensorrt
 
 
 def test_the_self_test_sees_a_wrong_kernel(monkeypatch):
+    from detrt.core.errors import DetrtError
     from detrt.cuda.launchers import kernel_source
-    from detrt.errors import DetrtError
-    from detrt.workflows.doctor import kernel_tests
+    from detrt.doctor import kernel_tests
 
     source = kernel_source()
     for right, wrong in (
@@ -75,8 +75,8 @@ def test_the_self_test_sees_a_wrong_kernel(monkeypatch):
 def test_a_failed_step_leaves_its_cause_in_the_report(machine, tmp_path, fault, test, message):
     script = f"""
 import os; from functools import partial; from pathlib import Path
-from detrt.workflows.doctor.checkup import report
-from detrt.workflows.doctor.selftest import _attempt, _engine, _graph, write_samples
+from detrt.doctor.checkup import report
+from detrt.doctor.selftest import _attempt, _engine, _graph, write_samples
 write_samples(folder := Path())
 if {fault == "synchronises"}: _engine(folder, "fp16", True)
 os.environ["DOUBLE_FAULT"] = {fault!r}

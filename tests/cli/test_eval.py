@@ -5,8 +5,8 @@ import cv2
 import pytest
 
 from detrt import DetrtError, export_onnx
-from detrt.workflows.evaluate import evaluate
-from tests import shapes
+from detrt.api.evaluate import evaluate
+from tests.support import shapes
 
 
 def test_ap_matches_categories_by_name_and_the_difference_is_paired(detrt, tiny_onnx, tiny_int8, labelled, tmp_path):

@@ -4,10 +4,9 @@ import cv2
 import pytest
 import torch
 
-from benchmarks import zoo
-from detrt.engines.graph import load_model
-from tests import shapes
+from detrt.graph.model import load_model
 from tests.doubles.machine import ROOT
+from tests.support import shapes, zoo
 
 
 def test_like_short_side_and_labels(detrt, clip, tmp_path):
@@ -64,7 +63,7 @@ def test_a_factory_with_weights_coco_labels_and_ap(detrt, tiny_model, tmp_path):
             data["annotations"].append(box)
     (tmp_path / "data.json").write_text(json.dumps(data))
     torch.save({"model": tiny_model.state_dict()}, tmp_path / "tiny.pth")
-    arguments = "export tests.shapes:untrained --weights tiny.pth --labels data.json --data data.json -o a.onnx"
+    arguments = "export tests.support.shapes:untrained --weights tiny.pth --labels data.json --data data.json -o a.onnx"
     assert "--images" in detrt(*arguments.split(), fails=True).stderr
     done = detrt(*arguments.split(), "--images", "images", "--proposals", 40, env={"PYTHONPATH": str(ROOT)})
     manifest = load_model(tmp_path / "a.onnx")[1]

@@ -8,11 +8,11 @@ from pathlib import Path
 import cv2
 import pytest
 
-from detrt.detections import Detections
-from detrt.errors import install_command
-from detrt.matching import ENGINE, compare
-from tests.cli.test_run import lines
+from detrt.core.detections import Detections
+from detrt.core.errors import install_command
+from detrt.core.matching import ENGINE, compare
 from tests.doubles import bindings
+from tests.support.commands import lines
 
 
 def assert_agrees_with_the_cpu(detrt, tiny_onnx, clip, folder):
@@ -155,7 +155,7 @@ def test_a_failed_build_explains_and_writes_nothing(detrt, machine, tiny_onnx, s
 
 
 def test_two_empty_results_do_not_pass_and_timings_are_reused_unless_damaged(detrt, machine, tiny_onnx, tmp_path):
-    from tests import shapes
+    from tests.support import shapes
 
     cv2.imwrite(str(tmp_path / "blank.png"), shapes.awkward_frames()["blank"])
     env = machine(DOUBLE_LOG="log.json")

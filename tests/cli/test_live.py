@@ -14,12 +14,11 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from selenium import webdriver
 
-from tests import shapes
-from tests.cameras import PASSWORD, Camera, capture_processes, has_gstreamer, until
-from tests.cli.conftest import COMMAND, write_video
-from tests.cli.test_run import decode, lines
 from tests.doubles.bindings import require
-from tests.runtime.test_web import TOKEN, get
+from tests.support import shapes
+from tests.support.cameras import PASSWORD, Camera, capture_processes, has_gstreamer, until
+from tests.support.commands import COMMAND, decode, lines, write_video
+from tests.support.results import TOKEN, get
 
 SCENE = shapes.scene(2000, (240, 160))[0]
 

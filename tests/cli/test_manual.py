@@ -18,10 +18,10 @@ import typer
 
 from detrt import Detector
 from detrt.cli.main import app
-from detrt.engines.graph import load_model
-from detrt.export.names import HUB_ALIASES, TORCHVISION
-from tests import shapes
+from detrt.families.names import HUB_ALIASES, TORCHVISION
+from detrt.graph.model import load_model
 from tests.doubles.machine import ROOT
+from tests.support import shapes
 
 NAMES = (*HUB_ALIASES, *TORCHVISION)
 README, PAGES = ROOT / "README.md", sorted(ROOT.glob("docs/*.md"))
@@ -61,7 +61,7 @@ def test_the_readmes_commands_run_in_order(detrt, machine, tiny_model, tiny_onnx
             verb, pairs = words[0], [pair for pair in itertools.pairwise(words) if pair[1] != "--show"]
             arguments = [word if flag in ("-o", "--json", "--plot") else stand_in(word) for flag, word in pairs]
             if verb == "export" or "--weights" in words:
-                arguments[:1] = "tests.shapes:untrained", "--weights", "weights.pth", "--labels", "labels.txt"
+                arguments[:1] = "tests.support.shapes:untrained", "--weights", "weights.pth", "--labels", "labels.txt"
             elif verb == "tune":
                 arguments[0] = tiny_onnx
             on_gpu = verb == "build" or "--selftest" in words or any(word.endswith(".engine") for word in words)

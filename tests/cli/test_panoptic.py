@@ -6,8 +6,8 @@ import pytest
 from pycocotools import mask as rle
 
 from detrt import Detector, DetrtError
-from detrt.cli.options import parse_ids
-from tests import panoptic
+from detrt.families.detr.options import DetrOptions
+from tests.support import panoptic
 
 
 def test_run_draws_and_writes_the_segments_and_eval_scores_them(detrt, panoptic_onnx, tmp_path):
@@ -42,7 +42,7 @@ def test_run_draws_and_writes_the_segments_and_eval_scores_them(detrt, panoptic_
 
 
 def test_class_ids():
-    assert (parse_ids("0, 5-7", "--stuff"), parse_ids("none", "--stuff")) == ([0, 5, 6, 7], [])
+    assert (DetrOptions(stuff="0, 5-7").stuff, DetrOptions(stuff="none").stuff) == ([0, 5, 6, 7], [])
     for text in "sky", "7-5", "":
         with pytest.raises(DetrtError, match="such as 0,92-200"):
-            parse_ids(text, "--stuff")
+            DetrOptions(stuff=text)

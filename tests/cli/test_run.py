@@ -6,30 +6,18 @@ import subprocess
 import sys
 import time
 
-import av
 import cv2
 import numpy as np
 import pytest
 
 from detrt import Detector
-from detrt.files import SAMPLE_PHOTO
-from detrt.runtime import overlay
-from tests import shapes
-from tests.cli.conftest import COMMAND, write_video
+from detrt.core.files import SAMPLE_PHOTO
+from detrt.outputs import overlay
 from tests.doubles.bindings import require
+from tests.support import shapes
+from tests.support.commands import COMMAND, decode, lines, write_video
 
 EARLIER_OUTPUT = '{"source": "a.jpg", "frame": 0, "time": 0.0, "width": 9, "height": 9, "detections": []}\n'
-
-
-def lines(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
-
-
-def decode(path):
-    with av.open(f"file:{path}") as container:
-        stream = container.streams.video[0]
-        assert (stream.codec_context.name, stream.codec_context.pix_fmt) == ("h264", "yuv420p")
-        return [(frame.time, frame.to_ndarray(format="bgr24")) for frame in container.decode(stream)]
 
 
 def test_a_named_model_is_exported_once_and_then_runs_without_pytorch(detrt, tmp_path):

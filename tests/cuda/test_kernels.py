@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
+from detrt.core.operators import MAX_TOP_K, BatchedNMS, MultiLevelRoIAlign
 from detrt.cuda import on_arrays
 from detrt.cuda.launchers import Pyramid, kernels_for
-from detrt.operators import MAX_TOP_K, BatchedNMS, MultiLevelRoIAlign
-from tests import oracles
+from tests.support import oracles
 
 WILD = np.array([np.nan, np.inf, -np.inf, 3e38, -3e38, 1e10, -0.0, 0, 1, 17.5, 60], np.float32)
 

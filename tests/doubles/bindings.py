@@ -9,7 +9,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from detrt.files import atomic
+from detrt.core.files import atomic
 from tests.doubles.host_driver import BUILD
 
 VERSIONS = ("10.3", "10.16", "11.4")

@@ -3,7 +3,7 @@
 import math
 
 from detrt.cuda.driver import bytes_at
-from detrt.runtime.gpu import tensor_specs
+from detrt.runtime.gpu.backend import tensor_specs
 from tests.doubles import plugin_host
 
 

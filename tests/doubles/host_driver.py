@@ -10,10 +10,10 @@ from ctypes import byref, c_size_t, c_void_p
 from functools import cache
 from pathlib import Path
 
+from detrt.core.errors import DetrtError
+from detrt.core.files import atomic
 from detrt.cuda.driver import CudaError, Device, Driver, Graph, bytes_at
 from detrt.cuda.launchers import kernel_names, kernel_source
-from detrt.errors import DetrtError
-from detrt.files import atomic
 
 SOURCES = Path(__file__).with_name("host_cuda")
 BUILD = Path(__file__).parents[2] / "build" / "doubles"

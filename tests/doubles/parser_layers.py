@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 import onnx
 
-from detrt.engines.graph import tensor_types
-from detrt.operators import DOMAIN
+from detrt.core.operators import DOMAIN
+from detrt.graph.model import tensor_types
 
 _KINDS = {
     "CONVOLUTION": "Conv",

@@ -12,11 +12,11 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from detrt.core.operators import DOMAIN
 from detrt.cuda.launchers import ALIGNMENT
 from detrt.cuda.on_arrays import in_layout
-from detrt.engines.graph import attributes, tensor_types
-from detrt.operators import DOMAIN
-from detrt.runtime.session import open_session
+from detrt.graph.model import attributes, tensor_types
+from detrt.runtime.cpu.session import open_session
 
 _TYPES = {"FLOAT": np.float32, "HALF": np.float16, "INT32": np.int32}
 

@@ -23,7 +23,7 @@ import numpy as np
 import onnx
 
 from detrt.cuda.driver import bytes_at
-from detrt.engines.graph import detection_nodes, tensor_types
+from detrt.graph.model import detection_nodes, tensor_types
 from tests.doubles import plugin_host
 from tests.doubles.bindings import real_bindings
 from tests.doubles.executors import tensors_at

@@ -4,9 +4,9 @@ import time
 
 import numpy as np
 
-from detrt.canvas import ResizeRule
-from detrt.detections import Detections, size_of
-from detrt.manifest import Manifest
+from detrt.core.canvas import ResizeRule
+from detrt.core.detections import Detections, size_of
+from detrt.core.manifest import Manifest
 
 LABELS = ("person", "bicycle", "car", "motorcycle", "bus", "truck", "traffic light", "dog")
 

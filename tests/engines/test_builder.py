@@ -9,15 +9,15 @@ import onnx
 import pytest
 
 from detrt import DetrtError, build_engine
-from detrt.engines import half, lowering
 from detrt.engines.builder import pin_outside_trunk
-from detrt.engines.graph import load_model
 from detrt.engines.library import RTX, load_library
 from detrt.engines.sidecar import Sidecar
+from detrt.graph import half, lowering
+from detrt.graph.model import load_model
 from detrt.runtime.backend import detect_each
-from detrt.runtime.cpu import CpuBackend
-from tests import oracles, shapes
+from detrt.runtime.cpu.backend import CpuBackend
 from tests.doubles import bindings
+from tests.support import oracles, shapes
 
 
 @pytest.fixture

@@ -5,17 +5,17 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import plans
+from detrt.core.files import SAMPLE_PHOTO
 from detrt.engines import builder
-from detrt.engines.graph import load_model
 from detrt.engines.library import RTX, Library
-from detrt.engines.streamlining import streamline
-from detrt.files import SAMPLE_PHOTO
+from detrt.graph.model import load_model
+from detrt.graph.streamlining import streamline
 from detrt.runtime.backend import detect_each
-from detrt.runtime.cpu import CpuBackend
-from detrt.runtime.sources import read_image
-from tests import oracles, shapes
+from detrt.runtime.cpu.backend import CpuBackend
+from detrt.video.sources import read_image
 from tests.doubles import bindings
+from tests.support import oracles, shapes
+from tests.support import plan_costs as plans
 
 STORED = Path(__file__).parents[1] / "formats"
 

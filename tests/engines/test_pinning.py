@@ -4,11 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from detrt.engines import half
 from detrt.engines.builder import pin_outside_trunk, prepare
 from detrt.engines.fallbacks import FP32_TRANSFORMER, BuildSettings
-from detrt.engines.graph import load_model
 from detrt.engines.library import STANDARD, Library
+from detrt.graph import half
+from detrt.graph.model import load_model
 from tests.doubles import bindings
 from tests.doubles.parser_layers import parse_layers
 

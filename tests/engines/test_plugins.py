@@ -8,15 +8,16 @@ import pytest
 
 from detrt.cuda.launchers import kernels_for
 from detrt.engines import plugins
-from detrt.engines.graph import detection_nodes, load_model, tensor_types
-from detrt.engines.lowering import to_plugins
-from detrt.runtime.gpu import GpuBackend
-from tests import oracles, shapes
+from detrt.engines.plugin_nodes import to_plugins
+from detrt.graph.model import detection_nodes, load_model
+from detrt.runtime.gpu.backend import GpuBackend
 from tests.doubles import bindings, plugin_host
 from tests.doubles.executors import GraphExecutor
 from tests.doubles.host_driver import HostDriver
 from tests.doubles.tensorrt_double import make_tensorrt
-from tests.export.test_faster_rcnn import scaled_frames_and_references
+from tests.support import oracles, shapes
+from tests.support.emulated import build_layers
+from tests.support.references import scaled_frames_and_references
 
 
 @pytest.fixture(scope="module")
@@ -37,11 +38,6 @@ def rewritten(tiny_batch_onnx):
     model, manifest = load_model(tiny_batch_onnx)
     assert to_plugins(model) == plugins.PLUGINS
     return model, manifest
-
-
-def build_layers(trt, model, **options):
-    types = tensor_types(model.graph)
-    return [plugin_host.PluginLayer.build(trt, trt.registry, n, types, **options) for n in detection_nodes(model)]
 
 
 @pytest.mark.parametrize("layouts", [("HWC8", "HWC", "LINEAR"), ("LINEAR",)], ids=["channels-last", "planar"])

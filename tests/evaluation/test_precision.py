@@ -2,13 +2,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
-from detrt.detections import Detections
+from detrt.core.detections import Detections
+from detrt.datasets.coco import Dataset
 from detrt.evaluation import precision
-from detrt.evaluation.coco import Dataset
 from detrt.evaluation.precision import Scored, difference
+from tests.support.scores import pycocotools_stats
 
 CATEGORIES = {1: 9, 2: 8, 3: 7}
 
@@ -29,17 +28,6 @@ def guesses(dataset, noise, seed=0):
         classes = np.int32([10 - box["category_id"] for box in boxes])
         found.append(Detections(np.float32(xyxy), np.float32(random.random(len(boxes))), classes))
     return found
-
-
-def pycocotools_stats(content, results):
-    truth = COCO()
-    truth.dataset = {"info": {}} | content
-    truth.createIndex()
-    evaluation = COCOeval(truth, truth.loadRes(results), "bbox")
-    evaluation.evaluate()
-    evaluation.accumulate()
-    evaluation.summarize()
-    return [None if value < 0 else 100 * value for value in evaluation.stats[:6]]
 
 
 def test_scoring_in_parts_gives_pycocotools_figures_with_crowds_ties_and_empty_frames(dataset, monkeypatch):

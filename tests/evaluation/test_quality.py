@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from detrt import Detections, DetrtError
-from detrt.evaluation.coco import Dataset
+from detrt.core.segments import Segments
+from detrt.datasets.coco import Dataset
 from detrt.evaluation.quality import panoptic_quality, require_masks
-from detrt.segments import Segments
 
 LABELS = ["cat", "dog", "sky", "bird"]
 CATEGORIES = [{"id": 10 * (i + 1), "name": name, "isthing": int(name != "sky")} for i, name in enumerate(LABELS)]

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from detrt import DetrtError, calibrate
-from detrt.engines.graph import load_model
+from detrt.core.files import SAMPLE_PHOTO
 from detrt.evaluation.together import detect_together
-from detrt.files import SAMPLE_PHOTO
-from detrt.runtime import session
+from detrt.graph.model import load_model
 from detrt.runtime.backend import detect_each
-from detrt.runtime.cpu import CpuBackend
-from detrt.runtime.sources import read_image
+from detrt.runtime.cpu import session
+from detrt.runtime.cpu.backend import CpuBackend
+from detrt.video.sources import read_image
 
 
 def test_a_panoptic_model_keeps_its_segments(panoptic_onnx):

@@ -1,32 +1,23 @@
 """Each architecture from a checkpoint alone: against the model that was saved, through plugins, and on RTX."""
 
-from contextlib import closing
 from importlib.util import find_spec
 
 import pytest
 import torch
 from torchvision.ops import MultiScaleRoIAlign
 
-from benchmarks import common, zoo
-from benchmarks.parity import torchvision_reference
 from detrt import DetrtError, build_engine, export_onnx
-from detrt.cuda.launchers import kernels_for
-from detrt.engines import plugins
-from detrt.engines.graph import load_model
-from detrt.engines.lowering import to_plugins
+from detrt.api.export import load_family
+from detrt.core.files import SAMPLE_PHOTO
 from detrt.export.ops import OpaqueOperators
-from detrt.files import SAMPLE_PHOTO
 from detrt.runtime.backend import detect_each
-from detrt.runtime.cpu import CpuBackend, resize
-from detrt.runtime.gpu import GpuBackend
-from detrt.runtime.sources import read_image
-from detrt.workflows.export import load_family
-from tests import oracles, shapes
+from detrt.runtime.cpu.backend import CpuBackend, resize
+from detrt.video.sources import read_image
 from tests.doubles import bindings
-from tests.doubles.executors import GraphExecutor
-from tests.doubles.host_driver import HostDriver
-from tests.doubles.tensorrt_double import make_tensorrt
-from tests.engines.test_plugins import build_layers
+from tests.support import oracles, shapes, zoo
+from tests.support import peers as common
+from tests.support.emulated import through_plugins
+from tests.support.references import torchvision_reference
 
 FLAGS = {
     "fasterrcnn_resnet50_fpn": {},
@@ -37,17 +28,6 @@ FLAGS = {
     "vgg16_max_pooling": {"anchor_sizes": [128, 256, 512], "roi_pooling": "max"},
     "mobilenet_v2": {"anchor_sizes": [16, 32, 64]},
 }
-
-
-def through_plugins(path, frames):
-    bindings.require_bindings("11.4")
-    host, (graph, manifest) = HostDriver(), load_model(path)
-    trt = make_tensorrt("11.4", host.library)
-    plugins.register(trt, kernels_for(host))
-    to_plugins(graph)
-    layers = build_layers(trt, graph)
-    with closing(GpuBackend(manifest, host, lambda at: GraphExecutor(host, graph, manifest, at, trt, layers))) as gpu:
-        return detect_each(gpu, frames)
 
 
 def build_on_rtx(path):

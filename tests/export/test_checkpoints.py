@@ -18,11 +18,10 @@ from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
 
-from benchmarks import zoo
 from detrt import DetrtError
+from detrt.api.export import load_family
 from detrt.export.checkpoints import renamed
-from detrt.workflows.export import load_family
-from tests import oracles, shapes
+from tests.support import oracles, shapes, zoo
 
 SMALL = "fasterrcnn_mobilenet_v3_large_320_fpn"
 
@@ -196,11 +195,11 @@ def test_a_saved_setting_is_held_to_its_flags_limits(model, saved, setting):
 def test_averaged_weights_beside_raw_ones_are_named_and_chosen(saved, caplog, wrap, raw_key, averaged_key):
     raw, averaged = shapes.untrained(), shapes.untrained()
     path = saved(wrap(raw.state_dict(), averaged.state_dict()))
-    assert_holds(load_family("tests.shapes:untrained", path), averaged)
+    assert_holds(load_family("tests.support.shapes:untrained", path), averaged)
     assert caplog.text.count(f"several models: {raw_key}, {averaged_key}. Using {averaged_key}; --weights-key") == 1
-    assert_holds(load_family("tests.shapes:untrained", path, weights_key=raw_key), raw)
+    assert_holds(load_family("tests.support.shapes:untrained", path, weights_key=raw_key), raw)
     with pytest.raises(DetrtError, match="--weights-key is best, but"):
-        load_family("tests.shapes:untrained", path, weights_key="best")
+        load_family("tests.support.shapes:untrained", path, weights_key="best")
 
 
 NAMES = ["ant", "bee", "猫", "dog"]

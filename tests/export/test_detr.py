@@ -6,16 +6,16 @@ import pytest
 import torch
 from torchvision.ops import batched_nms
 
-from benchmarks import common
-from benchmarks.parity import transformers_reference
 from detrt import Detector, export_onnx
-from detrt.detections import size_of
-from detrt.files import SAMPLE_PHOTO
-from detrt.matching import RAW_FRAME, compare
+from detrt.core.detections import size_of
+from detrt.core.files import SAMPLE_PHOTO
+from detrt.core.matching import RAW_FRAME, compare
 from detrt.runtime.backend import detect_each
-from detrt.runtime.cpu import CpuBackend, paint_canvas, resize
-from detrt.runtime.sources import read_image
-from tests import oracles
+from detrt.runtime.cpu.backend import CpuBackend, paint_canvas, resize
+from detrt.video.sources import read_image
+from tests.support import oracles
+from tests.support import peers as common
+from tests.support.references import transformers_reference
 
 
 @pytest.fixture(scope="module")

@@ -10,24 +10,11 @@ import torch
 import transformers
 
 from detrt import DetrtError
-from detrt.canvas import ResizeRule
-from detrt.export.checkpoints import renamed
-from detrt.workflows.export import load_family
+from detrt.api.export import load_family
+from detrt.core.canvas import ResizeRule
+from tests.support.checkpoints import LABELS, SMALL, original_format, small_detr
 
-SMALL = {"d_model": 64, "encoder_layers": 2, "decoder_layers": 3, "encoder_ffn_dim": 48, "decoder_ffn_dim": 80}
 SMALL |= {"num_queries": 17, "encoder_attention_heads": 4, "decoder_attention_heads": 4}
-LABELS = {0: "Äpfel", 1: "猫", 2: "c"}
-
-
-def small_detr(**options):
-    torch.manual_seed(0)
-    model = transformers.DetrForObjectDetection(transformers.DetrConfig(**SMALL | options, id2label=LABELS)).eval()
-    for name, tensor in model.state_dict().items():  # so that no two tensors could be mixed up unnoticed
-        if "backbone" not in name:
-            tensor.add_(torch.randn_like(tensor) * 0.1)
-        elif tensor.ndim == 1:
-            tensor.uniform_(0.4, 0.6) if name.endswith(("weight", "var")) else tensor.uniform_(-0.1, 0.1)
-    return model
 
 
 @pytest.fixture(scope="module")
@@ -42,33 +29,6 @@ def assert_same_outputs(family, model):
     expected = model(pixel_values=pixels, pixel_mask=mask)
     logits, boxes = family.model.predict(pixels, torch.tensor([[90, 70]]))
     torch.testing.assert_close((logits, boxes), (expected.logits, expected.pred_boxes), atol=1e-4, rtol=1e-4)
-
-
-def original_format(model):
-    """The tensors as facebookresearch/detr names and fuses them."""
-    state = renamed(
-        model.state_dict(),
-        {
-            r"^model\.backbone\.model": "backbone.0.body",
-            r"^model\.decoder\.layernorm": "transformer.decoder.norm",
-            r"^model\.(en|de)coder": r"transformer.\1coder",
-            "^model.input_projection": "input_proj",
-            "^model.query_position_embeddings": "query_embed",
-            "^class_labels_classifier": "class_embed",
-            "^bbox_predictor": "bbox_embed",
-            r"(mlp\.)?fc(\d)": r"linear\2",
-            "self_attn_layer_norm": "norm1",
-            "encoder_attn_layer_norm": "norm2",
-            r"(transformer\.encoder.*)final_layer_norm": r"\1norm2",
-            "final_layer_norm": "norm3",
-            "encoder_attn": "multihead_attn",
-            r"\.o_proj": ".out_proj",
-        },
-    )
-    for name in [name for name in state if ".q_proj." in name]:
-        parts = [state.pop(name.replace("q_proj", f"{letter}_proj")) for letter in "qkv"]
-        state[name.replace("q_proj.", "in_proj_")] = torch.cat(parts)
-    return state
 
 
 def test_a_live_model(dilated):

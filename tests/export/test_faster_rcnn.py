@@ -4,21 +4,12 @@ import numpy as np
 import onnx
 import pytest
 
-from benchmarks.parity import torchvision_reference
 from detrt import Detector, DetrtError, export_onnx
-from detrt.detections import size_of
-from detrt.matching import RAW_FRAME, compare
+from detrt.core.matching import RAW_FRAME, compare
 from detrt.runtime.backend import detect_each
-from detrt.runtime.cpu import CpuBackend, resize
-from tests import oracles, shapes
-
-
-def scaled_frames_and_references(model, manifest, frames):
-    """Frames that are already at the model's scale, and torchvision's detections on the same canvas."""
-    for _ in range(2):  # scaling a scaled frame can lose a last pixel
-        frames = [resize(frame, manifest.resize.fitted(size_of(frame), manifest.canvas), False) for frame in frames]
-    assert all(manifest.resize.fitted(size_of(frame), manifest.canvas) == size_of(frame) for frame in frames)
-    return frames, [torchvision_reference(model)(frame, manifest.canvas) for frame in frames]
+from detrt.runtime.cpu.backend import CpuBackend
+from tests.support import oracles, shapes
+from tests.support.references import scaled_frames_and_references
 
 
 def test_the_tiny_model_has_learnt_every_class(tiny_model):

@@ -9,12 +9,11 @@ from torch import nn
 from torchvision.models.detection import FasterRCNN
 
 from detrt import DetrtError, export_onnx
+from detrt.api.export import load_family
 from detrt.runtime.backend import detect_each
-from detrt.runtime.cpu import CpuBackend
-from detrt.workflows.export import load_family
-from tests import oracles, shapes
-from tests.export.test_detr_checkpoints import small_detr
-from tests.export.test_preprocessing import trained_with
+from detrt.runtime.cpu.backend import CpuBackend
+from tests.support import oracles, shapes
+from tests.support.checkpoints import small_detr, trained_with
 
 FRAMES = [shapes.scene(seed)[0] for seed in range(5000, 5003)]
 

@@ -10,26 +10,26 @@ import safetensors.torch
 import torch
 import transformers
 
-from benchmarks.half import simulate_half
 from detrt import Detector, DetrtError, build_engine, finetune, tune
+from detrt.api.export import compare_with_pytorch, load_family
+from detrt.building import engine_check
 from detrt.calibration.network import Network
-from detrt.engines import half
-from detrt.engines.graph import load_model
+from detrt.core.segment_matching import LIKE_MASKS, SAME_MASKS, compare_segments
 from detrt.engines.library import RTX
 from detrt.engines.sidecar import Sidecar
 from detrt.export.checkpoints import renamed
+from detrt.graph import half
+from detrt.graph.model import load_model
 from detrt.inspection.anatomy import Anatomy
 from detrt.inspection.stages import stages_of
 from detrt.runtime.backend import detect_each
-from detrt.runtime.cpu import CpuBackend
-from detrt.segment_matching import LIKE_MASKS, SAME_MASKS, compare_segments
-from detrt.workflows import engine_check
-from detrt.workflows.export import compare_with_pytorch, load_family
-from tests import panoptic
+from detrt.runtime.cpu.backend import CpuBackend
 from tests.doubles import bindings
 from tests.doubles.host_driver import HostDriver
-from tests.export.test_detr_checkpoints import SMALL, original_format
-from tests.runtime.test_gpu import open_gpu
+from tests.support import panoptic
+from tests.support.checkpoints import SMALL, original_format
+from tests.support.emulated import open_gpu
+from tests.support.half import simulate_half
 
 
 def test_the_segments_are_those_of_transformers_on_a_padded_canvas(panoptic_model, panoptic_onnx):

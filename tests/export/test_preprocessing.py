@@ -1,6 +1,5 @@
 """Models that were trained on other pixels than the standard ones: the flags, and the search that finds them."""
 
-import copy
 import json
 
 import cv2
@@ -9,36 +8,16 @@ import pytest
 import torch
 
 from detrt import DetrtError, export_onnx, finetune
-from detrt.evaluation.coco import Dataset
-from detrt.export.colours import IMAGENET_MEAN, IMAGENET_STD
-from detrt.files import SAMPLE_PHOTO
+from detrt.api.export import load_family
+from detrt.api.models.origin import Origin
+from detrt.core.files import SAMPLE_PHOTO
+from detrt.datasets.coco import Dataset
+from detrt.export.preprocessing import find_preprocessing
 from detrt.runtime.backend import detect_each
-from detrt.runtime.cpu import CpuBackend
-from detrt.runtime.sources import read_image
-from detrt.workflows.export import load_family
-from detrt.workflows.origin import Origin
-from detrt.workflows.preprocessing import find_preprocessing
-from tests import oracles, shapes
-
-MEAN, STD = torch.tensor(IMAGENET_MEAN), torch.tensor(IMAGENET_STD)
-
-
-@torch.no_grad()
-def trained_with(model, normalise="once", pixel_range=1, channel_order="rgb"):
-    """A copy of the tiny model whose first layer undoes that preprocessing, so that it works with no other."""
-    model = copy.deepcopy(model)
-    convolution, norm, _ = model.backbone.body["0"]
-    mean, std = MEAN, STD  # of the standard input, by the network's channels
-    if channel_order == "bgr":
-        convolution.weight.copy_(convolution.weight.flip(1))
-        mean, std = MEAN.flip(0), STD.flip(0)
-    scale, shift = torch.ones(3), torch.zeros(3)  # a pixel is scale * input + shift
-    for _ in range(["none", "once", "twice"].index(normalise)):
-        scale, shift = scale * STD, shift + scale * MEAN
-    scale, shift = scale / pixel_range / std, (shift / pixel_range - mean) / std
-    norm.running_mean -= (convolution.weight * shift.view(1, 3, 1, 1)).sum((1, 2, 3))
-    convolution.weight *= scale.view(1, 3, 1, 1)
-    return model
+from detrt.runtime.cpu.backend import CpuBackend
+from detrt.video.sources import read_image
+from tests.support import oracles, shapes
+from tests.support.checkpoints import trained_with
 
 
 def write_coco(folder, examples):
@@ -112,7 +91,7 @@ def test_an_assumed_size_is_searched(tiny_model, data):
 
 def test_the_better_of_two_models_in_a_file_is_found(tiny_model, data, tmp_path):
     torch.save({"model": tiny_model.state_dict(), "ema": shapes.untrained().state_dict()}, tmp_path / "a.pth")
-    assert search("tests.shapes:untrained", data, tmp_path / "a.pth") == {"weights_key": "model"}
+    assert search("tests.support.shapes:untrained", data, tmp_path / "a.pth") == {"weights_key": "model"}
 
 
 def test_what_is_found_is_in_the_graph(tiny_model, data, tmp_path, caplog):
@@ -150,12 +129,12 @@ def test_fine_tuning_keeps_the_preprocessing(tiny_model, data, tmp_path):
     )  # and finds BGR
     assert history[0]["ap50"] > 70
     frame = shapes.scene(1)[0]
-    before, after = load_family(model, **flags), load_family("tests.shapes:untrained", path)
+    before, after = load_family(model, **flags), load_family("tests.support.shapes:untrained", path)
     assert (after.resize.stretch, after.open_settings) == ((160, 128), frozenset())
     expected, found = (family.reference(frame, (160, 128), (160, 128)) for family in (before, after))
     oracles.assert_same_detections([expected], [found], 30, at_least=3)
     with pytest.raises(DetrtError, match="--channel-order, --pixel-range cannot be set"):  # they would apply twice
-        load_family("tests.shapes:untrained", path, **flags)
+        load_family("tests.support.shapes:untrained", path, **flags)
 
 
 def test_detr_boxes_from_the_corner_are_found_exported_and_fine_tuned(tmp_path):

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import pytest
 
-from detrt.detections import Detections
-from detrt.engines.graph import load_model
+from detrt.core.detections import Detections
+from detrt.core.matching import ENGINE, compare
 from detrt.engines.sidecar import Sidecar
-from detrt.matching import ENGINE, compare
+from detrt.graph.model import load_model
 from detrt.runtime.backend import detect_each
-from detrt.runtime.cpu import CpuBackend
-from detrt.runtime.sources import decode_image
-from tests import oracles
-from tests.export.test_architectures import through_plugins
+from detrt.runtime.cpu.backend import CpuBackend
+from detrt.video.sources import decode_image
+from tests.support import oracles
+from tests.support.emulated import through_plugins
 
 
 @pytest.mark.parametrize("folder", sorted(Path(__file__).parent.glob("v*")), ids=lambda folder: folder.name)

@@ -10,15 +10,15 @@ from torchvision.models.detection.image_list import ImageList
 from torchvision.ops import box_convert, box_iou
 
 from detrt import DetrtError, export_onnx, inspect
-from detrt.engines.graph import load_model
-from detrt.evaluation.coco import Dataset
+from detrt.api.export import load_family
+from detrt.datasets.coco import Dataset
+from detrt.graph.model import load_model
 from detrt.inspection import views
 from detrt.inspection.anatomy import Anatomy
 from detrt.inspection.anchors import levels_of
 from detrt.inspection.attention import follow_detr
-from detrt.workflows.export import load_family
-from tests import panoptic, shapes
-from tests.export.test_detr_checkpoints import small_detr
+from tests.support import panoptic, shapes
+from tests.support.checkpoints import small_detr
 
 
 @pytest.fixture(scope="module")

@@ -5,19 +5,20 @@ import onnx.parser
 import pytest
 from onnx import numpy_helper
 
-from detrt.engines.graph import load_model
-from detrt.engines.rewriting import rewrite
+from detrt.core.files import SAMPLE_PHOTO
+from detrt.core.manifest import Quantization
+from detrt.core.matching import drift
 from detrt.evaluation.passes import detect_all
-from detrt.files import SAMPLE_PHOTO
-from detrt.manifest import Quantization
-from detrt.matching import drift
-from detrt.runtime import cpu_graph, winograd
+from detrt.graph.model import load_model
+from detrt.graph.writer import rewrite
 from detrt.runtime.backend import detect_each
-from detrt.runtime.cpu import CpuBackend
-from detrt.runtime.session import open_session, settings_for
-from detrt.runtime.sources import read_image
+from detrt.runtime.cpu import rewrites as cpu_graph
+from detrt.runtime.cpu import winograd
+from detrt.runtime.cpu.backend import CpuBackend
+from detrt.runtime.cpu.session import open_session, settings_for
 from detrt.tuning.shrinker import Shrinker
-from tests import oracles, shapes
+from detrt.video.sources import read_image
+from tests.support import oracles, shapes
 
 
 @pytest.fixture

@@ -6,20 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from detrt.engines.graph import load_model
 from detrt.runtime.backend import detect_each
-from detrt.runtime.cpu import CpuBackend
-from detrt.runtime.gpu import MAX_GRAPHS_PER_SLOT, GpuBackend
-from tests import oracles, shapes
+from detrt.runtime.cpu.backend import CpuBackend
+from detrt.runtime.gpu.backend import MAX_GRAPHS_PER_SLOT
 from tests.doubles.executors import GraphExecutor
 from tests.doubles.host_driver import HostDriver
+from tests.support import oracles, shapes
+from tests.support.emulated import open_gpu
 
 FRAMES = [shapes.scene(5000 + seed)[0] for seed in range(8)]  # at the model's scale, so both resizes agree
-
-
-def open_gpu(path, driver, executor=GraphExecutor):
-    model, manifest = load_model(path)
-    return GpuBackend(manifest, driver, lambda at: executor(driver, model, manifest, at))
 
 
 def assert_right(path, frames, found):

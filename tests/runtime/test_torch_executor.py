@@ -5,12 +5,12 @@ from contextlib import closing
 
 import torch
 
-from benchmarks.torch_executor import torch_backend
 from detrt.export.families import FasterRCNNFamily
 from detrt.runtime.backend import detect_each
-from tests import oracles, shapes
 from tests.doubles.host_driver import HostDriver
-from tests.export.test_faster_rcnn import scaled_frames_and_references
+from tests.support import oracles, shapes
+from tests.support.references import scaled_frames_and_references
+from tests.support.torch_executor import torch_backend
 
 
 def test_detects_what_torchvision_does(driver, tiny_model, monkeypatch):

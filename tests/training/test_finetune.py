@@ -15,16 +15,16 @@ from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHe
 from torchvision.ops import MultiScaleRoIAlign
 
 from detrt import DetrtError, finetune
-from detrt.canvas import ResizeRule
-from detrt.evaluation.coco import Dataset
+from detrt.api.export import load_family
+from detrt.core.canvas import ResizeRule
+from detrt.datasets.coco import Dataset
 from detrt.export.saved import OWN_ARCHITECTURE_KEY
 from detrt.training import data, loop
 from detrt.training.learners import learner_for
-from detrt.training.plan import Plan
+from detrt.training.options import TrainingOptions
 from detrt.training.saving import configuration_of, save
-from detrt.workflows.export import load_family
-from tests import shapes
-from tests.export.test_detr_checkpoints import small_detr
+from tests.support import shapes
+from tests.support.checkpoints import small_detr
 
 
 def edited(labelled, path, change, images=80):
@@ -184,7 +184,7 @@ def test_mixed_precision_gives_nearly_the_same_loss(request, model, labelled):
         torch.manual_seed(0)
         learner = learner_for(load_family(request.getfixturevalue(model), short_side=32), list("abc"), {})
         examples = data.examples_of(Dataset.load(labelled), {7: 1, 8: 2})[:2]
-        losses.append(loop.Loop(learner, examples, Plan(freeze_backbone=True), "cpu", mixed).epoch(1))
+        losses.append(loop.Loop(learner, examples, TrainingOptions(freeze_backbone=True), "cpu", mixed).epoch(1))
     assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.05)
 
 

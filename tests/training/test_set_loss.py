@@ -5,10 +5,10 @@ import torch
 from torchvision.ops import box_convert
 from transformers.loss.loss_for_object_detection import ForObjectDetectionLoss
 
+from detrt.api.export import load_family
 from detrt.training.data import Batch
 from detrt.training.learners import learner_for
-from detrt.workflows.export import load_family
-from tests.export.test_detr_checkpoints import LABELS, small_detr
+from tests.support.checkpoints import LABELS, small_detr
 
 SIZES = [(128, 96), (90, 70), (64, 96)]
 

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from detrt.calibration.gate import Gate
-from detrt.detections import Detections
-from detrt.evaluation.coco import Dataset
+from detrt.core.detections import Detections
+from detrt.datasets.coco import Dataset
+from detrt.evaluation.gate import Gate
 from detrt.tuning.judging import Detected, estimated_loss, held_out
-from tests import shapes
+from tests.support import shapes
 
 
 def detections(seed, jitter=0.02, missing=0.0, count=80):

@@ -5,12 +5,12 @@ from onnx import numpy_helper
 
 from detrt.calibration.network import Network
 from detrt.calibration.statistics import Observed
-from detrt.engines.graph import load_model
+from detrt.core.files import SAMPLE_PHOTO
+from detrt.core.matching import drift
 from detrt.evaluation.passes import detect_all
-from detrt.files import SAMPLE_PHOTO
-from detrt.matching import drift
-from detrt.runtime.cpu import CpuBackend
-from detrt.runtime.session import open_session
+from detrt.graph.model import load_model
+from detrt.runtime.cpu.backend import CpuBackend
+from detrt.runtime.cpu.session import open_session
 from detrt.tuning.allotment import places
 from detrt.tuning.low_rank import Factors, saved_by_splitting, separable, separated
 from detrt.tuning.shrinker import Shrinker

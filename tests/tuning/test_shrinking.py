@@ -9,17 +9,17 @@ import torch
 
 from detrt import export_onnx
 from detrt.calibration.network import Network
-from detrt.engines.graph import load_model, manifest_of, tensor_types
+from detrt.core.matching import drift
 from detrt.evaluation import together
 from detrt.evaluation.passes import batches_of, detect_all
-from detrt.matching import drift
-from detrt.runtime.cpu import CpuBackend
+from detrt.graph.model import load_model, manifest_of, tensor_types
+from detrt.runtime.cpu.backend import CpuBackend
 from detrt.tuning.bundles import bundles_of, second_moments
 from detrt.tuning.pruning import Ranking, prunable, pruned
 from detrt.tuning.pyramid import pyramid_of
 from detrt.tuning.shrinker import Shrinker
-from tests import oracles
 from tests.calibration.lint import faults
+from tests.support import oracles
 
 
 @pytest.fixture(scope="module")

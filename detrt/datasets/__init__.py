@@ -1,0 +1,1 @@
+"""Labelled images, class names, and samples of frames."""

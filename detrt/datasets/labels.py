@@ -1,0 +1,190 @@
+"""Class names that the user supplies, and how they map to a model's class ids."""
+
+import csv
+import json
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from detrt.core.errors import DetrtError
+from detrt.core.files import require_file
+from detrt.core.manifest import is_unnamed, reading
+
+log = logging.getLogger(__name__)
+
+Labels = Sequence[str] | Mapping[int, str]  # in the order of the ids, or by the data set's ids
+
+_NOT_A_CLASS = re.compile(r"[\W_]*(back.?ground|bg|no.?object|背景|∅)[\W_]*", re.IGNORECASE)
+_NUMBERED = re.compile(r"(\d+)(?:\s*[:,;=\t]\s*|[.)]?\s+)(\S.*)")
+_FILLER = re.compile(r"|[,;\s]{2,}|```\w*|# .+")  # an empty row, or a comment. A lone sign may be a class.
+_ID_WORDS = r"ids?|index|idx|no|nr|num|number"
+_NAME_WORDS = r"class(es)?|labels?|names?|category|categories|(class|label|display)names?"
+_HEADER_WORD = re.compile(rf"{_ID_WORDS}|{_NAME_WORDS}|(class|label)id|display|object|list|of|the|my|unnamed|0")
+_NAMES_FILES = (
+    "{stem}.names",
+    "labels.txt",
+    "classes.txt",
+    "classes.names",
+    "obj.names",
+    "labels.json",
+    "classes.json",
+)
+_COCO_CLASSES, _COCO_SLOTS = 80, 91
+
+
+def read_labels(path: Path) -> Labels:
+    """A text file with one name per line, or JSON: a COCO file, a Hub config, a list or a table."""
+    require_file(path)
+    if path.suffix.lower() == ".json":
+        with reading(path, "Labels in JSON are a COCO file, a config.json, a list of names, or names by id."):
+            return _from_json(json.loads(path.read_bytes()))
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise DetrtError(f"{path} is not UTF-8 text. Save it as UTF-8, with one class name per line.") from error
+    lines = (line.strip() for line in text.splitlines())
+    return _from_lines([line for line in lines if not _FILLER.fullmatch(line)], path)
+
+
+def _words(line: str) -> list[str]:
+    return re.findall(r"[^\W_]+", line.lower())
+
+
+def _is_header(line: str) -> bool:
+    """Whether it is a title or a row of column names."""
+    if re.fullmatch(r"#+ .+|//.+|sep=.|[-=]{3,}|.+:", line):
+        return True
+    columns = [_words(cell) for cell in re.split(r"[,;\t]", line)]
+    is_known = [bool(words) and all(map(_HEADER_WORD.fullmatch, words)) for words in columns]
+    names_a_column = any(re.fullmatch(_NAME_WORDS, word) for word in _words(line))
+    return names_a_column and sum(is_known) >= min(2, sum(map(bool, columns)))
+
+
+def _from_lines(lines: list[str], path: Path) -> Labels:
+    # A title may stand above the row of column names, but a class called "label" may stand anywhere in a list.
+    tables = [row for row, line in enumerate(lines[:-1]) if re.search(r"\w[\"']?\s*[,;\t]", line) and _is_header(line)]
+    start = tables[0] + 1 if tables else 0
+    while start < len(lines) and _is_header(lines[start]):
+        start += 1
+    header, lines = lines[:start], lines[start:]
+    if header:
+        log.info("%r in %s is a header. If it is a class, number the lines, as in 1: person.", header[-1], path)
+    if tables:
+        return _from_table(header[tables[0]], lines, path)
+
+    names = [_cell(line) for line in lines]
+    numbered = [match for match in map(_NUMBERED.fullmatch, names) if match]
+    by_id = {int(match[1]): _cell(match[2]) for match in numbered}
+    has_title = len(by_id) == len(names) - 1 > 1 and all(re.match(r"\d+\s*[:,;=\t]", name) for name in names[1:])
+    # Numbering starts at 0 or 1 and leaves names that differ: "30 km/h" and "1 cent, 2 cent" are names.
+    differ = len(set(by_id.values())) > 1 or len(names) == 1
+    return by_id if (len(by_id) == len(names) > 0 or has_title) and min(by_id) < 2 and differ else names
+
+
+def _cell(text: str) -> str:
+    """Without a list's bullet, a spreadsheet's empty columns, or quotes."""
+    text = text.removeprefix("- ").strip(" \t,;") or text
+    return match[2] if (match := re.fullmatch(r"([\"'])([^\"']*)\1", text)) else text
+
+
+def _from_table(header: str, lines: list[str], path: Path) -> Labels:
+    """The column of names, by the column of ids if there is one."""
+    titles, *rows = csv.reader([header, *lines], delimiter=max(",;\t", key=header.count), skipinitialspace=True)
+    columns = [[cell.strip() for cell in column] for column in zip(*filter(any, rows), strict=False)]
+    titled = [(" ".join(_words(title)), cells) for title, cells in zip(titles, columns, strict=False)]
+    numbers = [(title, cells) for title, cells in titled if all(map(str.isdecimal, cells))]
+    names = [cells for title, cells in titled if (title, cells) not in numbers and re.search(_NAME_WORDS, title)]
+    ids = [cells for title, cells in numbers if re.fullmatch(rf"({_NAME_WORDS})? ?({_ID_WORDS})?", title) and title]
+    if not names:
+        raise DetrtError(f"{path} has no column of names under {header!r}. Write one class name per line.")
+    return dict(zip(map(int, ids[0]), names[0], strict=True)) if ids else names[0]
+
+
+def given_labels(labels: Labels | str | Path | None) -> Any:
+    """Reads them if they are a file. The word coco stays as it is."""
+    return read_labels(Path(labels)) if isinstance(labels, str | Path) and labels != "coco" else labels
+
+
+def _by_id(given: Labels) -> dict[int, str]:
+    pairs: list[Any] = list(given.items() if isinstance(given, Mapping) else enumerate(given))
+    if pairs and isinstance(pairs[0][1], int):  # from name to id
+        pairs = [pair[::-1] for pair in pairs]
+    if not all(str(key).isdecimal() and isinstance(name, str) and name.strip() for key, name in pairs):
+        raise DetrtError("Each label must be a name that is not empty, and each id a whole number from 0.")
+    return dict(sorted((int(key), name.strip()) for key, name in pairs))
+
+
+def _from_json(data: Any) -> Labels:
+    if isinstance(data, list):
+        return data
+    if "categories" not in data:
+        return dict(data.get("id2label", data))
+    names = {int(category["id"]): category["name"] for category in data["categories"]}
+    # Roboflow lists the data set itself as category 0, with no boxes. It holds the background's place.
+    parents = {category.get("supercategory") for category in data["categories"] if category["id"]}
+    if 0 in names and parents == {names[0]} and all(box["category_id"] for box in data.get("annotations", ())):
+        names[0] = "background"
+    return names
+
+
+def fit_labels(given: Labels, classes: int, has_background: bool) -> tuple[str, ...]:
+    """One name per class id. Ids that have none keep a number."""
+    real = classes - has_background
+    by_id = _by_id(given)
+    if len(by_id) > classes and _NOT_A_CLASS.fullmatch(by_id[max(by_id)]):  # DETR's last slot never leaves the graph
+        del by_id[max(by_id)]
+    zero_is_empty = bool(_NOT_A_CLASS.fullmatch(by_id.get(0, ""))) or by_id.get(0) == "N/A"
+    things = [name for index, name in by_id.items() if index or not zero_is_empty]
+    if stray := next(filter(_NOT_A_CLASS.fullmatch, things), None):
+        raise DetrtError(
+            f"The label {stray!r} would name a real class of the model. Leave it out, and list every class."
+        )
+
+    if len(things) == real:
+        return ("background",) * has_background + tuple(things)
+    spares_background = zero_is_empty or 0 not in by_id or not has_background
+    # A head is often left larger than its data needs. But COCO's 80 names in a row do not name its 91 slots.
+    is_packed_coco = (len(things), classes) == (_COCO_CLASSES, _COCO_SLOTS) and max(by_id) <= _COCO_CLASSES
+    may_leave_rows = isinstance(given, Mapping) and not is_packed_coco
+    if things and spares_background and (max(by_id) == classes - 1 or (max(by_id) < classes and may_leave_rows)):
+        by_id |= {0: "background"} if has_background else {}
+        return tuple(by_id.get(index, f"class_{index}") for index in range(classes))
+    ids = f" with ids {min(by_id)} to {max(by_id)}" if by_id and isinstance(given, Mapping) else ""
+    raise DetrtError(
+        f"{len(things)} class names{ids} were given, but the model has {real} classes"
+        f"{' besides the background, which is id 0' if has_background else ''}. "
+        "Give one name per class and nothing else, in the order of their ids; in a text file, one per line. "
+        "If the model has rows to spare, number the lines, as in 1: person."
+    )
+
+
+def has_names(labels: Sequence[str]) -> bool:
+    return not all(is_unnamed(label) or label == "background" for label in labels)
+
+
+def named_by_checkpoint(
+    labels: Sequence[str], saved_names: Mapping[str, Any], checkpoint: Path, has_background: bool
+) -> Sequence[str]:
+    """The first names that fit the model, of those in the checkpoint and in the usual files beside it."""
+    files = [checkpoint.with_name(name.format(stem=checkpoint.stem)) for name in _NAMES_FILES]
+    for place, names in {**saved_names, **{str(file): file for file in files if file.is_file()}}.items():
+        try:
+            fitted = fit_labels(given_labels(names), len(labels), has_background)
+        except DetrtError as error:
+            log.info("The classes are not named after %s. %s", place, error)
+            continue
+        if has_names(fitted):
+            log.info("Naming the classes after %s.", place)
+            return fitted
+    return labels
+
+
+def named_by_data(labels: Sequence[str], data: Path, has_background: bool) -> Sequence[str]:
+    """The categories of a COCO file, for a model whose classes have no names, if they fit."""
+    if not has_names(labels):
+        with suppress(DetrtError):  # the data may have more categories than the model
+            return fit_labels(read_labels(data), len(labels), has_background)
+    return labels

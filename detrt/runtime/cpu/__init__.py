@@ -1,0 +1,1 @@
+"""The ONNX Runtime back end, and the rewrites that make it faster."""

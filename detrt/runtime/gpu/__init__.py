@@ -1,0 +1,1 @@
+"""The TensorRT back end: one stream, pinned memory and CUDA graphs."""

@@ -1,0 +1,9 @@
+"""Where frames come from: images, video files, cameras and streams."""
+
+from detrt.video.sources.finding import find_sources
+from detrt.video.sources.frame import Frame
+from detrt.video.sources.images import decode_image, read_image
+from detrt.video.sources.media import IMAGE_SUFFIXES, list_images
+from detrt.video.sources.source import Source
+
+__all__ = ["IMAGE_SUFFIXES", "Frame", "Source", "decode_image", "find_sources", "list_images", "read_image"]

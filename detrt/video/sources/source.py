@@ -1,0 +1,164 @@
+"""One source: what kind its address names, and how it is read."""
+
+import logging
+import os
+import re
+import threading
+import time
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Literal
+
+from detrt.core.canvas import Size
+from detrt.core.detections import size_of
+from detrt.core.errors import DetrtError
+from detrt.core.files import require_file
+from detrt.cuda.machine import has_nvidia_gpu, is_jetson
+from detrt.video.capture import gstreamer
+from detrt.video.capture.devices import lasting_name
+from detrt.video.capture.job import Job
+from detrt.video.capture.passwords import hidden, split_url
+from detrt.video.capture.process import capture
+from detrt.video.capture.settings import SourceSettings
+from detrt.video.sources.frame import Frame
+from detrt.video.sources.images import decode_still
+from detrt.video.sources.losses import DamagedError, warn_once
+from detrt.video.sources.media import MediaKind, media_kind
+from detrt.video.sources.video import video_frames
+
+log = logging.getLogger(__name__)
+
+Kind = Literal["image", "video", "camera", "csi", "stream", "pipeline"]
+
+_SCHEMES = ("rtsp", "rtsps", "http", "https")
+_PIPELINE = re.compile(r"\s*([a-z][a-z0-9_]*)(?:\s.*!|!)\s*[a-z].*", re.DOTALL)
+_AS_IT_COMES = SourceSettings()
+LAST_CAMERA = 1023
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^\w.-]+", "_", text).strip("._")[:60] or "source"
+
+
+def is_camera_index(text: str) -> bool:
+    """A number is, unless a folder or file has that name. Then it takes a plain index with a camera attached."""
+    if not (text.isascii() and text.isdecimal()):
+        return False
+    if not os.path.exists(text):  # noqa: PTH110 (Path's raises on a long name)
+        return True
+    if attached := Path(f"/dev/video{text}").exists():
+        warn_once(f"{text} is taken for the camera. For the folder or file of that name, write ./{text}")
+    return attached
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str  # safe to show
+    kind: Kind
+    address: str = field(repr=False)  # may hold a password
+    slug: str  # stands for it in the names of files
+    settings: SourceSettings = _AS_IT_COMES
+
+    @classmethod
+    def parse(cls, text: str, settings: SourceSettings = _AS_IT_COMES, name: str | None = None) -> "Source":
+        """`name` replaces the one that is derived from `text`."""
+        kind: Kind
+        shown, address, exists = text, text, os.path.exists(text)  # noqa: PTH110 (Path's raises on a long pipeline)
+        if is_camera_index(text):
+            if int(text) > LAST_CAMERA:
+                raise DetrtError(f"{text} is too high for a camera's index. For a port, write --web-address {text}.")
+            kind, address, slug = "camera", lasting_name(f"/dev/video{int(text)}"), f"camera{text}"
+        elif text.startswith(("/dev/video", "/dev/v4l/")) or (exists and Path(text).is_char_device()):
+            kind, address, slug = "camera", lasting_name(text), _slug(Path(text).name)
+        elif url := re.match(r"\s*(\w+)://", text):
+            shown, address = split_url(text.strip())
+            if sensor := re.fullmatch(r"csi://(\d+)", address):
+                kind, address, slug = "csi", sensor[1], f"csi{sensor[1]}"
+            elif url[1].lower() in _SCHEMES:
+                kind, slug = "stream", _slug(shown.partition("://")[2])
+            else:
+                raise DetrtError(f"Cannot read {shown}. Use {', '.join(f'{s}://' for s in _SCHEMES)} or csi://0.")
+        elif exists and Path(text).is_dir():
+            raise DetrtError(f"{text} is a folder. Name one file in it.")
+        elif not exists and (pipeline := _PIPELINE.fullmatch(text)):
+            kind, shown, slug = "pipeline", pipeline[1], pipeline[1]
+        elif not exists and hidden(text, text) != text:
+            raise DetrtError("A source with a password is no URL or pipeline. Write rtsp://user:password@host/path.")
+        else:
+            require_file(Path(text))
+            return cls.of_file(text, settings, name)
+        return cls(name or shown, kind, address, _slug(name) if name else slug, settings)
+
+    @classmethod
+    def of_file(
+        cls, path: str, settings: SourceSettings, name: str | None = None, kind: MediaKind | None = None
+    ) -> "Source":
+        """A file of no known kind is offered to FFmpeg, as a video."""
+        slug = _slug(name) if name else Path(path).stem
+        return cls(name or path, kind or media_kind(path) or "video", path, slug, settings)
+
+    @property
+    def live(self) -> bool:
+        return self.kind not in ("image", "video")
+
+    def frames(self, stop: threading.Event | None = None) -> Generator[Frame, None, None]:
+        """A live source's come from one connection, until it fails with a DetrtError or `stop` is set."""
+        if self.kind == "image":
+            require_file(path := Path(self.address))
+            still = decode_still(path.read_bytes(), path)
+            yield Frame(self.settings.adjust(still.image), self.name, 0, 0.0)
+            if still.damage:
+                raise DamagedError(still.damage)
+        elif self.kind == "video":
+            yield from video_frames(self.address, self.name, self.settings)
+        else:
+            yield from self._live_frames(stop or threading.Event())
+
+    def frame_size(self) -> Size:
+        """That of its first frame."""
+        with closing(self.frames()) as frames:
+            return size_of(next(frames).image)
+
+    def jobs(self) -> list[Job]:
+        """The ways to read a live source, best first."""
+        settings = self.settings
+        if self.kind == "camera":
+            return [Job("v4l2", self.address, settings)]
+        if self.kind == "csi":
+            return [Job("gstreamer", gstreamer.argus(int(self.address), settings), settings)]
+        if self.kind == "pipeline":
+            return [Job("gstreamer", gstreamer.completed(self.address), settings)]
+        software = Job("ffmpeg", self.address, settings)
+        if settings.hardware and self.address.startswith("rtsp"):
+            if is_jetson():
+                return [Job("gstreamer", gstreamer.jetson_rtsp(self.address), settings), software]
+            if has_nvidia_gpu():
+                return [Job("nvdec", self.address, settings), software]
+        return [software]
+
+    def _live_frames(self, stop: threading.Event) -> Generator[Frame, None, None]:
+        start, problems, jobs = None, list[DetrtError](), self.jobs()
+        for attempt, job in enumerate(jobs):
+            try:
+                with closing(capture(replace(job, name=self.name), stop)) as shots:
+                    for image, index, captured, rate in shots:
+                        if attempt == 1:  # the camera may only just have come back: the hardware gets a fair try
+                            jobs += jobs
+                            break
+                        if start is None:
+                            start = captured
+                            if problems:
+                                log.warning("The hardware decoder failed, so the CPU decodes %s.", self.name)
+                                log.debug("%s", problems[0])
+                        utc = datetime.fromtimestamp(time.time() - (time.monotonic() - captured), timezone.utc)
+                        yield Frame(image, self.name, index, captured - start, rate, utc, captured)
+                    else:
+                        return
+            except DetrtError as error:
+                if start is not None:
+                    raise DetrtError(f"Lost camera {self.name}. {error}") from None
+                problems.append(error)
+        raise DetrtError(f"Cannot open camera {self.name}. {problems[-1]}")

@@ -1,0 +1,125 @@
+"""Video files and animations: every frame, in order, as a player shows it."""
+
+import itertools
+from collections import Counter
+from collections.abc import Generator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detrt.core.detections import require_size
+from detrt.core.errors import DetrtError
+from detrt.video.capture.display import Display, is_cover, main_stream
+from detrt.video.capture.ffmpeg import open_input
+from detrt.video.capture.interlacing import deinterlaced
+from detrt.video.capture.settings import SourceSettings, Thinner
+from detrt.video.sources.decoding import Decoding
+from detrt.video.sources.frame import Frame
+from detrt.video.sources.images import animation, picture_kind, refuse_raw
+from detrt.video.sources.losses import warn_once
+
+VIDEO_SUFFIXES = {
+    *(".mp4", ".m4v", ".mov", ".3gp", ".3g2", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".ogv", ".mxf"),
+    *(".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".vob", ".dv", ".dav"),
+    *(".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg", ".y4m"),
+}
+
+_TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would play these as a terminal shows them
+_PACKETS_TO_TELL_STILLS = 300
+
+
+def _has_video(container: Any) -> bool:
+    moving = [stream for stream in container.streams.video if stream.codec_context and not is_cover(stream)]
+    return bool(moving) and container.format.name not in _TEXT_FORMATS
+
+
+def holds_video(path: str) -> bool:
+    import av
+
+    with suppress(av.FFmpegError), open_input(f"file:{path}") as container:
+        return _has_video(container) and main_stream(container).codec_context.width > 0
+    return False
+
+
+def video_seconds(path: str) -> float:
+    """As the file states it; 0 if it does not. Reading its frames says what is wrong with a bad one."""
+    import av
+
+    with suppress(av.FFmpegError), open_input(f"file:{path}") as container:
+        return float((container.duration or 0) / av.time_base)
+    return 0.0
+
+
+def _still_streams(path: str) -> set[int]:
+    """Cover art is not always marked as such."""
+    import av
+
+    packets: Counter[int] = Counter()
+    with open_input(f"file:{path}") as container:
+        with suppress(av.FFmpegError):
+            for packet in itertools.islice(container.demux(container.streams.video), _PACKETS_TO_TELL_STILLS):
+                packets[packet.stream.index] += bool(packet.size)
+        return {stream.index for stream in container.streams.video if packets[stream.index] < 2}
+
+
+def _choose_stream(container: Any, path: str) -> Any:
+    if not _has_video(container):
+        raise DetrtError(f"{path} holds no video.")
+    streams = container.streams.video
+    if len(streams) == 1:
+        return streams[0]
+    stills = _still_streams(path)
+    chosen = main_stream(container, stills)
+    others = [
+        f"stream {stream.index}" + (" (a still picture)" if stream.index in stills else "")
+        for stream in streams
+        if stream.index != chosen.index
+    ]
+    warn_once(
+        f"{path} has {len(streams)} video streams. Reading stream {chosen.index}, and leaving out {', '.join(others)}. "
+        "To read another, copy it out: ffmpeg -i FILE -map 0:NUMBER -c copy other.mkv"
+    )
+    return chosen
+
+
+def _animation_frames(path: str, name: str, settings: SourceSettings) -> Generator[Frame, None, None]:
+    thinner = Thinner(settings.fps)
+    moment = 0.0
+    for index, (image, seconds) in enumerate(animation(Path(path))):
+        if thinner.keeps(moment):
+            yield Frame(settings.adjust(image), name, index, moment, min(1 / seconds, settings.fps or 1 / seconds))
+        moment += seconds
+
+
+def _container_frames(container: Any, path: str, name: str, settings: SourceSettings) -> Generator[Frame, None, None]:
+    stream = _choose_stream(container, path)
+    require_size((stream.codec_context.width, stream.codec_context.height), path)
+    decoding = Decoding(container, stream, path)
+    display = Display(stream)
+    thinner = Thinner(settings.fps)
+    rate = min(decoding.clock.rate, settings.fps or decoding.clock.rate)
+    tagged = (((moment, display.follow(frame)), frame) for moment, frame in decoding.frames())
+    for index, ((moment, look), frame) in enumerate(deinterlaced(tagged)):
+        if thinner.keeps(moment):
+            image = np.ascontiguousarray(settings.adjust(display.show(frame, look)))
+            yield Frame(image, name, index, moment, rate)
+    decoding.require_whole()
+
+
+def video_frames(path: str, name: str, settings: SourceSettings) -> Generator[Frame, None, None]:
+    """After the last frame, raises a DetrtError if the file was cut short, or a DamagedError if it has holes."""
+    import av
+
+    refuse_raw(path)
+    if Path(path).suffix.lower() not in VIDEO_SUFFIXES and picture_kind(Path(path)):
+        yield from _animation_frames(path, name, settings)
+        return
+    try:
+        with open_input(f"file:{path}") as container:  # "file:", or a colon is a protocol
+            yield from _container_frames(container, path, name, settings)
+    except av.FFmpegError as error:
+        raise DetrtError(
+            f"{path} is not a video or image that can be read ({error.strerror}). Check that it plays elsewhere."
+        ) from error
