@@ -69,7 +69,9 @@ def tiny_model(made_once):
     model.load_state_dict(
         torch.load(made_once("tiny.pth", lambda path: torch.save(shapes.trained().state_dict(), path)))
     )
-    return model.eval()
+    with torch.no_grad():  # its pooler takes its scales from the first image that it sees
+        model.eval()([torch.zeros(3, 128, 128)])
+    return model
 
 
 @pytest.fixture(scope="session")

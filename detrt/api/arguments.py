@@ -18,8 +18,8 @@ from detrt.core.options import (
     parse_words,
     positive,
 )
+from detrt.core.precisions import PRECISIONS
 from detrt.datasets.options import Images, SamplingOptions
-from detrt.engines.fallbacks import PRECISIONS
 from detrt.export.options import CanvasOptions, CheckpointOptions
 from detrt.families import ModelOptions
 from detrt.runtime.options import CONFIDENCE, DEFAULT_CONF, BackendName, NamedSize, PrecisionName

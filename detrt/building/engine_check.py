@@ -31,11 +31,14 @@ Reference = dict[str, Any]  # as the sidecar stores it
 
 @dataclass(frozen=True)
 class EngineFindings:
+    """How an engine compared with its model, and how fast it was."""
+
     agreements: dict[str, Agreement]  # by what was compared
     milliseconds: float  # from one frame to its boxes
 
 
-def confident(reference: Reference) -> int:
+def count_confident(reference: Reference) -> int:
+    """How many of its detections an engine must reproduce."""
     return sum(found["confidence"] > ENGINE["fp16"].min_score for found in reference["detections"])
 
 
@@ -50,16 +53,17 @@ def make_references(model: Path, images: Sequence[Path]) -> list[Reference]:
     """Each image as a JPEG no larger than the model sees it, with the detections in that JPEG; fullest first."""
     references = []
     with blaming(model), closing(_float_backend(model)) as backend:
-        rule, canvas = backend.manifest.resize, backend.manifest.canvas
+        manifest = backend.manifest
         for path in images:
             frame = read_image(path)
-            frame = resize(frame, min(size_of(frame), rule.fitted(size_of(frame), canvas)), antialias=True)
+            size_on_canvas = manifest.resize.fitted(size_of(frame), manifest.canvas)
+            frame = resize(frame, min(size_of(frame), size_on_canvas), antialias=True)
             jpeg = cv2.imencode(".jpg", frame)[1].tobytes()
             (found,) = detect_each(backend, [decode_image(jpeg, path)])
             references.append({"jpeg": base64.b64encode(jpeg).decode(), "detections": found.to_records()})
             if found.segments:
                 references[-1]["segments"] = base64.b64encode(cv2.imencode(".png", found.segments.cells)[1]).decode()
-    return sorted(references, key=confident, reverse=True)
+    return sorted(references, key=count_confident, reverse=True)
 
 
 def _compare(path: Path, sidecar: Sidecar, references: Sequence[Reference]) -> EngineFindings:
@@ -82,13 +86,15 @@ def _compare(path: Path, sidecar: Sidecar, references: Sequence[Reference]) -> E
     if manifest.panoptic:
         with reading(sidecar_path(path), "Build the engine again."):
             pairs = [
-                (_with_segments(*sides), sides[2]) for sides in zip(expected, references, first_sight, strict=True)
+                (_with_segments(detections, reference, like=found), found)
+                for detections, reference, found in zip(expected, references, first_sight, strict=True)
             ]
         results["of the segments"] = compare_segments(pairs, LIKE_MASKS)
     return EngineFindings(results, milliseconds)
 
 
 def _with_segments(expected: Detections, reference: Reference, like: Detections) -> Detections:
+    """`expected` with the reference's id map, on the grid of `like`."""
     assert like.segments
     cells = decode_image(base64.b64decode(reference["segments"]), "A reference id map")[..., 0]
     ids = np.array([record["segment_id"] for record in reference["detections"]], np.int32)

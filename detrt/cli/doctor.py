@@ -38,7 +38,7 @@ def doctor(
         print(finding, flush=True)
     write_json(json_path, [asdict(finding) for finding in findings])
     problems = sum(finding.state == "problem" for finding in findings)
-    print(f"\n{problems or 'No'} problem{'s' * (problems != 1)}.")
+    print("\n1 problem." if problems == 1 else f"\n{problems or 'No'} problems.")
     if output:
         with atomic(output) as draft:
             draft.write_text(report(findings), encoding="utf-8", errors="replace")

@@ -57,4 +57,5 @@ def main() -> None:
     except (DetrtError, OSError, ImportError) as error:
         if logging.getLogger("detrt").isEnabledFor(logging.DEBUG):
             raise
-        sys.exit(f"error: {error}" + ". For the cure, run: detrt doctor" * isinstance(error, ImportError))
+        cure = ". For the cure, run: detrt doctor" if isinstance(error, ImportError) else ""
+        sys.exit(f"error: {error}{cure}")

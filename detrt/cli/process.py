@@ -7,7 +7,7 @@ import sys
 import time
 from typing import Any, TextIO
 
-from detrt.core.masking import masked
+from detrt.core.masking import masked, remember_login
 
 _SECONDS_BETWEEN_STOPS = 5
 
@@ -31,6 +31,8 @@ class _Formatter(logging.Formatter):
 
 def set_up_messages() -> None:
     """Logs, usage errors, warnings and tracebacks all go through stderr, so secrets are masked there."""
+    for argument in sys.argv[1:]:
+        remember_login(argument.partition("=")[2] if argument.startswith("--") else argument)
     if sys.stderr:
         sys.stderr = _MaskedStream(sys.stderr)
     handler = logging.StreamHandler()

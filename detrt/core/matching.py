@@ -9,34 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detrt.core.detections import Detections
+from detrt.core.precisions import PRECISIONS, Tolerance
 
 Verdict = Literal["passed", "failed", "inconclusive"]
 
 
 # When two boxes on one object score almost alike, the least noise decides which of them NMS keeps.
 # Rounding a resized frame to 8 bits swaps one box in six for a weakly trained Faster R-CNN.
-SWAP_IOU, SWAP_SCORE = 0.45, 0.15
-
-
-@dataclass(frozen=True)
-class Tolerance:
-    """Two detections match if they share a class and lie within these bounds."""
-
-    min_score: float  # detections above this, on either side, must be accounted for
-    share: float  # how many of them
-    iou: float = 0.0
-    pixels: float = math.inf
-    score: float = math.inf
-    swaps: bool = True  # whether a swap accounts for one, as long as the matches outnumber the swaps
+SWAP_IOU = 0.45
+SWAP_SCORE = 0.15
 
 
 SAME_PIXELS = Tolerance(min_score=0.051, share=0.99, pixels=0.1, score=1e-3, swaps=False)
 RAW_FRAME = Tolerance(min_score=0.7, share=0.95, iou=0.9)
-ENGINE = {
-    "fp32": Tolerance(min_score=0.3, share=0.95, iou=0.9, score=0.05),
-    "fp16": Tolerance(min_score=0.3, share=0.9, iou=0.9, score=0.1),
-    "int8": Tolerance(min_score=0.5, share=0.9, iou=0.75, score=0.25),
-}
+ENGINE = {name: precision.tolerance for name, precision in PRECISIONS.items()}
 
 # The AP that a model loses grows about as the square of its `drift`. benchmarks/int8.py shows the two side by side.
 DRIFT_AT_ONE_AP = 0.125
@@ -47,11 +33,11 @@ class Agreement:
     """Counts of detections above the tolerance's `min_score`."""
 
     tolerance: Tolerance
-    matched: int  # the reference's: matched, swapped or missed
-    swapped: int
+    matched: int  # each of the reference's detections is matched, swapped or missed
+    swapped: int  # NMS kept another box on the same object
     missed: int
-    rivals: int  # the candidate's that match nothing: the other half of a swap, or extra
-    extra: int
+    rivals: int  # the candidate's unmatched detections that are the other half of a swap
+    extra: int  # and those that are not
     worst_pixels: float  # the largest differences among the matches
     worst_score: float
 
@@ -75,21 +61,25 @@ class Agreement:
     @property
     def verdict(self) -> Verdict:
         """A small sample can fall short by bad luck. Within reach of that, it is inconclusive."""
-        swaps, wrong, total, allowed = self.swaps, self.wrong, self.total, 1 - self.tolerance.share
-        if wrong <= allowed * total + 1e-9 and swaps < self.matched:
+        allowed_share = 1 - self.tolerance.share
+        allowed = allowed_share * self.total
+        if self.wrong <= allowed + 1e-9 and self.swaps < self.matched:
             return "passed"
-        luck = max(allowed * total + 3 * math.sqrt(total * allowed * (1 - allowed)), 1)
-        broken = wrong > luck or 2 * wrong >= total > 0 or swaps - self.matched > math.sqrt(total)
-        return "failed" if broken else "inconclusive"
+        deviation = math.sqrt(allowed * (1 - allowed_share))  # of a binomial count
+        beyond_luck = self.wrong > max(allowed + 3 * deviation, 1)
+        half_wrong = self.total > 0 and 2 * self.wrong >= self.total
+        mostly_swapped = self.swaps - self.matched > math.sqrt(self.total)
+        return "failed" if beyond_luck or half_wrong or mostly_swapped else "inconclusive"
 
     def __str__(self) -> str:
-        floor, total = f"over {self.tolerance.min_score:.2f}", self.matched + self.swapped + self.missed
-        if not (total or self.rivals or self.extra):
+        floor = f"over {self.tolerance.min_score:.2f}"
+        expected = self.matched + self.swapped + self.missed
+        if not (expected or self.rivals or self.extra):
             return f"no detections {floor} to compare"
         swapped = f", {self.swapped} swapped for an overlapping box" if self.swapped else ""
         doubled = f", {self.rivals - self.swapped} doubled" if self.rivals > self.swapped else ""
         return (
-            f"{self.matched} of {total} detections {floor} matched{swapped}{doubled}, {self.extra} extra; "
+            f"{self.matched} of {expected} detections {floor} matched{swapped}{doubled}, {self.extra} extra; "
             f"matches differ by at most {self.worst_pixels:.3f} px and {self.worst_score:.1e} in score"
         )
 
@@ -97,7 +87,8 @@ class Agreement:
 def pairwise_iou(a: NDArray[np.float32], b: NDArray[np.float32]) -> NDArray[np.float32]:
     sides = np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2])  # [A, B, 2]
     overlap = sides.clip(0).prod(-1)
-    area_a, area_b = ((boxes[:, 2:] - boxes[:, :2]).prod(-1) for boxes in (a, b))
+    area_a = (a[:, 2:] - a[:, :2]).prod(-1)
+    area_b = (b[:, 2:] - b[:, :2]).prod(-1)
     return overlap / np.maximum(area_a[:, None] + area_b - overlap, 1e-9)
 
 
@@ -111,7 +102,8 @@ def match(reference: Detections, candidate: Detections, tolerance: Tolerance) ->
         & (pairwise_iou(reference.xyxy, candidate.xyxy) >= tolerance.iou)
     )
     partner = np.full(len(reference), -1, np.intp)
-    for row, column in np.argwhere(allowed)[distance[allowed].argsort(kind="stable")]:
+    closest_first = distance[allowed].argsort(kind="stable")
+    for row, column in np.argwhere(allowed)[closest_first]:
         if partner[row] < 0 and column not in partner:
             partner[row] = column
     return partner
@@ -142,13 +134,16 @@ def compare(
         found = needed & (partner >= 0)
         only_reference = reference[needed & ~found]
         # Written with "not", so that a NaN score counts.
-        only_candidate = candidate[~((candidate.confidence <= floor) | np.isin(range(len(candidate)), partner))]
+        is_needed = ~(candidate.confidence <= floor)
+        is_partner = np.isin(range(len(candidate)), partner)
+        only_candidate = candidate[is_needed & ~is_partner]
         matched += int(found.sum())
         lost += len(only_reference)
         gained += len(only_candidate)
         swapped += _swaps(only_reference, candidate, tolerance)
         rivals += _swaps(only_candidate, reference, tolerance)
-        ours, theirs = reference[found], candidate[partner[found]]
+        ours = reference[found]
+        theirs = candidate[partner[found]]
         worst_pixels = float(np.abs(ours.xyxy - theirs.xyxy).max(initial=worst_pixels))
         worst_score = float(np.abs(ours.confidence - theirs.confidence).max(initial=worst_score))
     return Agreement(tolerance, matched, swapped, lost - swapped, rivals, gained - rivals, worst_pixels, worst_score)
@@ -156,12 +151,13 @@ def compare(
 
 def drift_terms(a: Detections, b: Detections) -> tuple[float, float]:
     """One frame's part in the numerator and the denominator of `drift`."""
-    low, high = np.minimum(a.confidence[:, None], b.confidence), np.maximum(a.confidence[:, None], b.confidence)
-    likeness = (a.class_id[:, None] == b.class_id) * pairwise_iou(a.xyxy, b.xyxy) * low / np.maximum(high, 1e-9)
+    lower_score = np.minimum(a.confidence[:, None], b.confidence)  # [A, B]
+    higher_score = np.maximum(a.confidence[:, None], b.confidence)
+    same_class = a.class_id[:, None] == b.class_id
+    likeness = same_class * pairwise_iou(a.xyxy, b.xyxy) * lower_score / np.maximum(higher_score, 1e-9)
+    best_likeness = np.concatenate([likeness.max(1, initial=0), likeness.max(0, initial=0)])  # [A + B]
     weights = np.concatenate([a.confidence, b.confidence]) ** 2
-    return float(weights @ (1 - np.concatenate([likeness.max(axis, initial=0) for axis in (1, 0)]))), float(
-        weights.sum()
-    )
+    return float(weights @ (1 - best_likeness)), float(weights.sum())
 
 
 def drift(pairs: Iterable[tuple[Detections, Detections]]) -> float:

@@ -7,7 +7,7 @@ The command line, the Python API and TOML files all take it from there. This mod
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import MISSING, dataclass, fields
 from numbers import Real
 from pathlib import Path
@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from detrt.core.canvas import Size
 from detrt.core.errors import DetrtError
+from detrt.core.masking import remember_login
 
 File = str | Path
 Paths = File | Iterable[File]
@@ -95,6 +96,26 @@ class Declared:
         has_default = isinstance(self.default, int | float | str) and not isinstance(self.default, bool)
         return f"{self.option.help} Default: {show(self.default)}." if has_default else self.option.help
 
+    def checked(self, value: Any) -> Any:
+        """`value` as the program takes it. None stands for the default."""
+        if value is None and self.default is not MISSING:
+            return self.default
+        if self.option.repeated and isinstance(value, Iterator):  # such as a glob, which could be read only once
+            return list(value)
+        if isinstance(value, str):
+            remember_login(value)
+            value = self._parsed(value)
+        allowed = self.option.allowed
+        if allowed and not allowed.accepts(value):
+            raise DetrtError(f"{self.flags[0]} is {show(value)}. {allowed.cure}")
+        return value
+
+    def _parsed(self, text: str) -> Any:
+        try:
+            return self.option.parse(text) if self.option.parse else text
+        except ValueError as error:
+            raise DetrtError(f"{self.flags[0]} is {text}. {error}") from None
+
 
 def declared(group: type["Options"]) -> dict[str, Declared]:
     """Its options by name: its own first, and then those of its bases."""
@@ -114,18 +135,7 @@ class Options:
 
     def __post_init__(self) -> None:
         for name, each in declared(type(self)).items():
-            value, option = getattr(self, name), each.option
-            if value is None and each.default is not MISSING:
-                object.__setattr__(self, name, each.default)
-                continue
-            if option.parse and isinstance(value, str):
-                try:
-                    value = option.parse(value)
-                except ValueError as error:
-                    raise DetrtError(f"{each.flags[0]} is {value}. {error}") from None
-                object.__setattr__(self, name, value)
-            if option.allowed and not option.allowed.accepts(value):
-                raise DetrtError(f"{each.flags[0]} is {show(value)}. {option.allowed.cure}")
+            object.__setattr__(self, name, each.checked(getattr(self, name)))
 
     def given(self, *groups: type["Options"]) -> dict[str, Any]:
         """The values that are not their defaults: of these `groups`, which are among its bases, or else of all."""
@@ -170,6 +180,8 @@ def parse_numbers(text: str) -> list[float]:
 
 
 def parse_words(text: str) -> list[str]:
+    if "://" in text:  # in pieces, its password could not be masked
+        raise ValueError("Give names with commas between them, not a URL.")
     return [word.strip() for word in text.strip(", ").split(",")]
 
 

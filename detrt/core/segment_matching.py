@@ -37,8 +37,20 @@ def compare_segments(pairs: Iterable[tuple[Detections, Detections]], tolerance: 
     for reference, candidate in pairs:
         assert reference.segments and candidate.segments
         shared = overlaps(reference.segments.cells, candidate.segments.cells)
-        alike = shared > tolerance.iou * (shared.sum(1, keepdims=True) + shared.sum(0) - shared)
-        ours, theirs = segment_classes(reference), segment_classes(candidate)
+        union = shared.sum(1, keepdims=True) + shared.sum(0) - shared
+        alike = shared > tolerance.iou * union
+        ours = segment_classes(reference)
+        theirs = segment_classes(candidate)
         matched += sum(bool(alike[a, b]) for a in ours for b in theirs if ours[a] == theirs[b])
-        expected, found = expected + len(ours), found + len(theirs)
-    return SegmentAgreement(tolerance, matched, 0, expected - matched, 0, found - matched, 0.0, 0.0)
+        expected += len(ours)
+        found += len(theirs)
+    return SegmentAgreement(
+        tolerance,
+        matched=matched,
+        swapped=0,
+        missed=expected - matched,
+        rivals=0,
+        extra=found - matched,
+        worst_pixels=0.0,
+        worst_score=0.0,
+    )

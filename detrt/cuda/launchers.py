@@ -1,5 +1,6 @@
 """Launches the kernels. Each structure here mirrors the one of the same name in kernels/."""
 
+import math
 import re
 from collections.abc import Sequence
 from ctypes import Structure, c_float, c_int, c_void_p
@@ -18,7 +19,7 @@ ALIGNMENT = 256
 
 
 def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+    return math.ceil(size / ALIGNMENT) * ALIGNMENT
 
 
 def kernel_source() -> str:
@@ -64,23 +65,35 @@ class NmsArgs(Structure):
 
 @dataclass(frozen=True)
 class Pyramid:
+    """Feature maps in device memory, the finest first."""
+
     addresses: Sequence[int]
     shapes: Sequence[Sequence[int]]  # per level: B, C, H, W, whatever the layout
     half: bool
     pixel_stride: int  # channels-last: elements per pixel, padding included; planar: 0
 
 
-def _nms_layout(op: BatchedNMS, shape: Sequence[int]) -> tuple[int, int, int, int]:
-    """Survivors kept per group, then the workspace offsets of their scores, their counts and the end."""
-    batch, groups, candidates = shape
-    capacity = min(candidates, op.max_output)
-    scores = aligned(batch * groups * capacity * 16)
-    counts = scores + aligned(batch * groups * capacity * 4)
-    return capacity, scores, counts, counts + batch * groups * 4
+@dataclass(frozen=True)
+class _NmsWorkspace:
+    """Each group's surviving boxes come first, then their scores, then their counts."""
+
+    capacity: int  # survivors kept of each group
+    scores_offset: int
+    counts_offset: int
+    size: int
+
+    @classmethod
+    def of(cls, op: BatchedNMS, shape: Sequence[int]) -> "_NmsWorkspace":
+        batch, groups, candidates = shape
+        capacity = min(candidates, op.max_output)
+        survivors = batch * groups * capacity
+        scores_offset = aligned(survivors * 16)
+        counts_offset = scores_offset + aligned(survivors * 4)
+        return cls(capacity, scores_offset, counts_offset, counts_offset + batch * groups * 4)
 
 
 def nms_workspace_size(op: BatchedNMS, shape: Sequence[int]) -> int:
-    return _nms_layout(op, shape)[-1]
+    return _NmsWorkspace.of(op, shape).size
 
 
 def roi_align_workspace_size(batch: int, per_image: int) -> int:
@@ -107,7 +120,7 @@ class Kernels:
     ) -> None:
         """`addresses` are those of the frame, of the canvas, and of the two integers that receive `size`."""
         args = ResizeArgs(*addresses, *frame, *canvas, *size, antialias)
-        self._driver.launch(self._kernels["resize"], (-(-canvas[0] // 128), canvas[1]), 128, args, stream)
+        self._driver.launch(self._kernels["resize"], (math.ceil(canvas[0] / 128), canvas[1]), 128, args, stream)
 
     def roi_align(
         self,
@@ -123,17 +136,28 @@ class Kernels:
         if per_image > MAX_TOP_K:
             raise CudaError(f"RoIAlign takes at most {MAX_TOP_K} boxes per image, not {per_image}.")
         batch, channels = pyramid.shapes[0][:2]
-        levels = zip(pyramid.addresses, pyramid.shapes, op.scales, op.min_areas, strict=True)
         args = RoiAlignArgs(
-            (Level * MAX_LEVELS)(*(Level(at, shape[2], shape[3], *rest) for at, shape, *rest in levels)),
-            *(boxes, pooled, workspace, len(op.scales), per_image, channels),
-            *(pyramid.pixel_stride, op.output_height, op.output_width, op.sampling_ratio, op.max_pooling),
+            boxes=boxes,
+            pooled=pooled,
+            order=workspace,
+            level_count=len(op.scales),
+            boxes_per_image=per_image,
+            channels=channels,
+            pixel_stride=pyramid.pixel_stride,
+            output_height=op.output_height,
+            output_width=op.output_width,
+            sampling_ratio=op.sampling_ratio,
+            max_pooling=op.max_pooling,
         )
-        name, pack = ("roi_align_float16", 8) if pyramid.half else ("roi_align_float32", 4)
-        if pyramid.pixel_stride and channels % pack == 0:
+        for index, (address, shape) in enumerate(zip(pyramid.addresses, pyramid.shapes, strict=True)):
+            _, _, height, width = shape
+            args.levels[index] = Level(address, height, width, op.scales[index], op.min_areas[index])
+        name = "roi_align_float16" if pyramid.half else "roi_align_float32"
+        channels_in_16_bytes = 8 if pyramid.half else 4
+        if pyramid.pixel_stride and channels % channels_in_16_bytes == 0:
             name += "_packed"
         if workspace:
-            self._driver.launch(self._kernels["roi_order"], (-(-per_image // 32), batch), 256, args, stream)
+            self._driver.launch(self._kernels["roi_order"], (math.ceil(per_image / 32), batch), 256, args, stream)
         self._driver.launch(self._kernels[name], (batch * per_image, 1), 256, args, stream)
 
     def nms(
@@ -149,13 +173,23 @@ class Kernels:
         batch, groups, candidates = shape
         if candidates > MAX_TOP_K:
             raise CudaError(f"NMS takes at most {MAX_TOP_K} candidates per group, not {candidates}.")
-        capacity, scores, counts, _ = _nms_layout(op, shape)
+        layout = _NmsWorkspace.of(op, shape)
         args = NmsArgs(
-            *(*inputs, workspace, workspace + scores, workspace + counts, *outputs),
-            *(groups, candidates, capacity, op.max_output, op.iou_threshold, op.score_threshold),
+            groups=groups,
+            candidates=candidates,
+            capacity=layout.capacity,
+            max_output=op.max_output,
+            iou_threshold=op.iou_threshold,
+            score_threshold=op.score_threshold,
+            kept_boxes=workspace,
+            kept_scores=workspace + layout.scores_offset,
+            kept_counts=workspace + layout.counts_offset,
         )
+        args.boxes, args.scores = inputs
+        args.best_boxes, args.best_scores, args.best_groups, args.best_counts = outputs
+        merging_threads = min(aligned(layout.capacity), 512)
         self._driver.launch(self._kernels["nms_suppress"], (batch * groups, 1), 1024, args, stream)
-        self._driver.launch(self._kernels["nms_merge"], (batch * groups, 1), min(aligned(capacity), 512), args, stream)
+        self._driver.launch(self._kernels["nms_merge"], (batch * groups, 1), merging_threads, args, stream)
 
 
 @cache

@@ -17,7 +17,8 @@ if TYPE_CHECKING:  # it needs numpy, and the doctor must start without
 
 MIN_CAPABILITY = 75  # NVRTC 13 compiles for nothing older
 
-_NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
+_NVIDIA_VENDOR = "0x10de"
+_DISPLAY_CLASS = "0x03"
 
 
 def is_jetson() -> bool:
@@ -51,7 +52,9 @@ def host_memory(root: Path = Path("/")) -> dict[str, int]:
 
 def usable_memory(driver: "Driver") -> int:
     """Where the GPU shares the host's memory, the driver counts the page cache as taken, though it gives way."""
-    return max(driver.free_memory(), host_memory().get("MemAvailable", 0) if driver.device.integrated else 0)
+    if driver.device.integrated:
+        return max(driver.free_memory(), host_memory().get("MemAvailable", 0))
+    return driver.free_memory()
 
 
 def driver_cuda() -> tuple[int, int] | None:
@@ -59,7 +62,10 @@ def driver_cuda() -> tuple[int, int] | None:
     version = ctypes.c_int()
     with suppress(OSError, AttributeError):
         ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
-    return (version.value // 1000, version.value % 1000 // 10) if version.value else None
+    if not version.value:
+        return None
+    major, rest = divmod(version.value, 1000)
+    return major, rest // 10
 
 
 def install_advice() -> str:
@@ -68,7 +74,9 @@ def install_advice() -> str:
             "Install JetPack 6.1 or later (sudo apt install nvidia-jetpack), make the virtual environment "
             f"with --system-site-packages, and run: {install_command('jetson')}"
         )
-    return f"Run: {install_command('gpu-cu12' if (driver_cuda() or (13, 0)) < (13, 0) else 'gpu')}"
+    supported = driver_cuda()
+    extra = "gpu-cu12" if supported and supported < (13, 0) else "gpu"
+    return f"Run: {install_command(extra)}"
 
 
 def _adapter() -> "type[Driver]":

@@ -24,16 +24,21 @@ def in_layout(array: np.ndarray, layout: str) -> np.ndarray:
 def on_device(
     driver: Driver, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]
 ) -> Iterator[tuple[list[int], list[int], int]]:
-    """Yields both lists' addresses and a stream. Each array gets exactly its own size; outputs start dirty."""
+    """Yields the inputs' addresses, the outputs' and a stream. When the block ends, `outputs` are filled.
+
+    Each array gets exactly its own size, and outputs start full of junk, so that a kernel's slip shows.
+    """
     with driver.current(), ExitStack() as stack:
         stream = driver.create_stream()
         stack.callback(driver.destroy_stream, stream)
         buffers: list[tuple[int, np.ndarray]] = []
         for array in (*inputs, *outputs):
-            address, pinned = driver.allocate(array.nbytes), driver.allocate_pinned(array.nbytes)
+            address = driver.allocate(array.nbytes)
+            pinned = driver.allocate_pinned(array.nbytes)
             stack.callback(driver.free, address)
             stack.callback(driver.free_pinned, pinned)
-            pinned[:] = np.frombuffer(array.tobytes(), np.uint8) if len(buffers) < len(inputs) else 0xFF
+            is_input = len(buffers) < len(inputs)
+            pinned[:] = np.frombuffer(array.tobytes(), np.uint8) if is_input else 0xFF
             driver.upload(address, pinned, stream)
             buffers.append((address, pinned))
         addresses = [address for address, _ in buffers]

@@ -39,5 +39,6 @@ def report(findings: Sequence[Finding]) -> str:
     for finding in findings:
         if finding.log:
             lines += ["", f"The last messages of {finding.topic}:", *finding.log]
-    text, home = "\n".join(lines).rstrip() + "\n", os.path.expanduser("~").rstrip("/")  # noqa: PTH111 (Path's may raise)
+    text = "\n".join(lines).rstrip() + "\n"
+    home = os.path.expanduser("~").rstrip("/")  # noqa: PTH111 (Path's may raise)
     return text.replace(f"{home}/", "~/") if home else text

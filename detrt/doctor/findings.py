@@ -10,6 +10,8 @@ from detrt.core.errors import DetrtError
 
 @dataclass(frozen=True)
 class Finding:
+    """One line of the doctor's report."""
+
     topic: str
     text: str
     state: Literal["ok", "note", "problem"] = "ok"  # a note is something that only some uses need

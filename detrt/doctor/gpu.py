@@ -31,7 +31,8 @@ def cuda() -> Iterator[Finding]:
     with driver.current():
         memory = usable_memory(driver) / (1 << 30)
     yield Finding("GPU", f"{driver.device.name}, sm_{driver.device.capability}, {memory:.1f} GB free")
-    facts = sensors.facts() if (sensors := find_sensors(gpu=True)) else {}
+    sensors = find_sensors(gpu=True)
+    facts = sensors.facts() if sensors else {}
     yield Finding("Driver", f"{facts.get('driver') or 'of unknown version'}, {up_to}")
     if not is_jetson():
         yield Finding("Power mode", facts.get("power_mode") or "unknown")

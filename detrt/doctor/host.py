@@ -42,8 +42,9 @@ def machine(root: Path = Path("/")) -> Iterator[Finding]:
 
 
 def _jetson(root: Path) -> Iterator[Finding]:
-    jetson, board = Jetson(root), "a Jetson"
+    jetson = Jetson(root)
     facts = jetson.facts()
+    board = "a Jetson"
     with suppress(OSError):
         board = (root / "proc/device-tree/model").read_text().rstrip("\0")
     release = tuple(map(int, re.findall(r"\d+", facts["driver"] or "")))
@@ -54,7 +55,8 @@ def _jetson(root: Path) -> Iterator[Finding]:
         yield Finding("JetPack", text, "problem", cure)
     else:
         yield Finding("JetPack", text)
-    mode, modes = facts["power_mode"], jetson.power_modes()
+    mode = facts["power_mode"]
+    modes = jetson.power_modes()
     fastest = next((number for number, name in modes.items() if name.startswith("MAXN")), None)
     if mode and fastest and mode != modes[fastest]:
         cure = f"For the most speed, if the supply and cooling allow it: sudo nvpmodel -m {fastest}"

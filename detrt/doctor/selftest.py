@@ -15,6 +15,7 @@ from detrt.api.calibrate import calibrate
 from detrt.core.drafts import work_folder
 from detrt.core.errors import DetrtError, GpuUnavailableError
 from detrt.core.matching import ENGINE, compare
+from detrt.core.precisions import PRECISIONS
 from detrt.cuda.machine import open_driver
 from detrt.doctor import kernel_tests
 from detrt.doctor.findings import Finding, isolated
@@ -27,7 +28,8 @@ from detrt.runtime.cpu.backend import CpuBackend
 from detrt.runtime.gpu.backend import SLOTS
 from detrt.runtime.gpu.engine import open_engine
 
-_SCENES, _LOG_LINES = 10, 60
+_SCENES = 10
+_LOG_LINES = 60
 
 
 class _SkippedError(Exception):
@@ -44,11 +46,13 @@ def write_samples(folder: Path) -> Path:
 
 
 def _reference(folder: Path) -> str:
-    model, (frame, truth) = write_samples(folder), scene(0, zoom=1)
+    model = write_samples(folder)
+    frame, truth = scene(0, zoom=1)
     with closing(CpuBackend(model)) as backend:
         (found,) = detect_each(backend, [frame])
     cells = (found.xyxy[:, :2] // CELL).astype(int) @ [1, COLUMNS]
-    if sorted(zip(cells.tolist(), found.class_id.tolist(), strict=True)) != sorted(2 * list(enumerate(truth))):
+    classes_by_cell = sorted(zip(cells.tolist(), found.class_id.tolist(), strict=True))
+    if classes_by_cell != sorted(2 * list(enumerate(truth))):  # the model gives two boxes for each square
         raise DetrtError("ONNX Runtime does not find the generated squares. Install another release of onnxruntime.")
     calibrate(model, folder / "scenes", folder / "tiny.int8.onnx", int8_share=1)
     return f"finds all {len(truth)} squares, and calibrates for INT8"
@@ -72,10 +76,12 @@ def _graph(folder: Path, name: str) -> str:
         raise _SkippedError("pycuda has none, so frames run as plain launches")
     if not (path := folder / name).exists():
         raise _SkippedError("not tried, for want of the FP16 engine")
-    frames, sidecar = [scene(seed)[0] for seed in range(4 * SLOTS)], Sidecar.load(path)
+    frames = [scene(seed)[0] for seed in range(4 * SLOTS)]
+    sidecar = Sidecar.load(path)
     with closing(open_engine(path, sidecar)) as backend, closing(CpuBackend(folder / "tiny.onnx")) as reference:
         pending = [backend.submit([frame]) for frame in frames]
-        found, graphs = [wait()[0] for wait in pending], backend.graphs
+        found = [wait()[0] for wait in pending]
+        graphs = backend.graphs
         agreement = compare(zip(detect_each(reference, frames), found, strict=True), ENGINE["fp16"])
     if agreement.verdict != "passed":
         raise DetrtError(f"Replayed frames differ from the CPU's: {agreement}.")
@@ -86,14 +92,16 @@ def _graph(folder: Path, name: str) -> str:
 
 def _attempt(topic: str, test: Callable[[], str]) -> Iterator[Finding]:
     """Takes over the log of its process. A failure keeps the warnings and the last messages."""
-    last, warnings = deque[str](maxlen=_LOG_LINES), list[str]()
+    last: deque[str] = deque(maxlen=_LOG_LINES)
+    warnings: list[str] = []
 
     class Keeper(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             (warnings if record.levelno >= logging.WARNING else last).append(record.getMessage())
 
     log = logging.getLogger("detrt")
-    log.handlers, log.propagate = [Keeper()], False
+    log.handlers = [Keeper()]
+    log.propagate = False
     log.setLevel(logging.DEBUG)
     try:
         yield Finding(topic, test())
@@ -110,7 +118,8 @@ def selftest() -> Iterator[Finding]:
         return isolated(topic, _attempt, topic, test)[0]
 
     with work_folder() as folder:
-        yield (reference := run("Test: CPU", partial(_reference, folder)))
+        reference = run("Test: CPU", partial(_reference, folder))
+        yield reference
         try:
             open_driver()
         except GpuUnavailableError as error:
@@ -129,7 +138,10 @@ def selftest() -> Iterator[Finding]:
         except GpuUnavailableError as error:
             yield Finding("Test: engines", f"not run. {error}", "problem")
             return
-        for precision, with_plugins in dict.fromkeys([*((each, plugins) for each in ENGINE), ("fp16", False)]):
+        builds = [(precision, plugins) for precision in PRECISIONS]
+        if plugins:
+            builds.append(("fp16", False))
+        for precision, with_plugins in builds:
             topic = f"Test: {precision.upper()}, {'plugins' if with_plugins else 'no plugins'}"
             yield run(topic, partial(_engine, folder, precision, with_plugins))
         yield run("Test: CUDA graph", partial(_graph, folder, f"fp16-{'plugins' if plugins else 'plain'}.engine"))

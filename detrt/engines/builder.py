@@ -9,6 +9,7 @@ from typing import Any
 import onnx
 
 from detrt.core.errors import EngineError
+from detrt.core.precisions import PRECISIONS
 from detrt.core.progress import Pace
 from detrt.cuda.launchers import kernels_for
 from detrt.cuda.machine import open_driver, usable_memory
@@ -16,6 +17,7 @@ from detrt.engines import plugins
 from detrt.engines.compiled_cache import CompiledCache
 from detrt.engines.fallbacks import FP32_TRANSFORMER, NO_HORIZONTAL_FUSION, BuildSettings
 from detrt.engines.library import Library, forbid_horizontal_fusion, load_library
+from detrt.engines.pinning import pin_outside_trunk
 from detrt.engines.plugin_nodes import to_plugins
 from detrt.graph import half, lowering
 from detrt.graph import qdq as int8
@@ -27,6 +29,7 @@ from detrt.graph.streamlining import streamline
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_REPORTS = 3
+_MEGABYTE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -39,11 +42,12 @@ class BuildJob:
 
 
 def prepare(model: onnx.ModelProto, library: Library, settings: BuildSettings) -> onnx.ModelProto:
-    """The graph that TensorRT is given. `model` is used up."""
-    if settings.precision != "int8":
+    """The graph that TensorRT is given. `model` is changed."""
+    precision = PRECISIONS[settings.precision]
+    if not precision.quantised:
         int8.remove_qdq(model)
     model = streamline(model)
-    if settings.precision != "fp32":
+    if precision.half:
         half.mark_trunk(model, FP32_TRANSFORMER in settings.safeguards)
         if library.strongly_typed(settings.precision):
             half.convert_trunk(model)
@@ -53,35 +57,7 @@ def prepare(model: onnx.ModelProto, library: Library, settings: BuildSettings) -
     return model
 
 
-def pin_outside_trunk(trt: Any, network: Any, trunk_tensors: set[str]) -> None:
-    """Under the FP16 builder flag any layer may become FP16, so all but the trunk are held to FP32.
-
-    A layer usually has its node's name. The one that adds a Gemm's bias has none, and is known by its output.
-    """
-    kinds = trt.LayerType
-    carriers = kinds.CONSTANT, kinds.SHUFFLE  # what the parser adds to bring weights to a layer
-    unpinnable = kinds.CAST, kinds.RECURRENCE, kinds.ITERATOR, kinds.LOOP_OUTPUT, kinds.TRIP_LIMIT
-    exact: set[str] = set()  # tensors that an FP32 layer reads
-    for index in reversed(range(network.num_layers)):
-        layer = network.get_layer(index)
-        outputs = [layer.get_output(slot) for slot in range(layer.num_outputs)]
-        inputs = [tensor for slot in range(layer.num_inputs) if (tensor := layer.get_input(slot)) is not None]
-        if half.TRUNK_MARK in layer.name or any(tensor.name in trunk_tensors for tensor in outputs):
-            if layer.type == kinds.PLUGIN_V3:
-                exact.add(inputs[0].name)  # RoIAlign's boxes
-            continue
-        if layer.type in carriers and not any(t.name in exact or t.is_network_output for t in outputs):
-            continue
-        exact.update(tensor.name for tensor in inputs)
-        compares_floats = layer.type == kinds.ELEMENTWISE and inputs[0].dtype == trt.float32
-        if layer.type not in unpinnable and (outputs[0].dtype == trt.float32 or compares_floats):
-            layer.precision = trt.float32
-            for slot, tensor in enumerate(outputs):
-                if tensor.dtype == trt.float32:
-                    layer.set_output_type(slot, trt.float32)
-
-
-def _monitor(trt: Any) -> Any:
+def _progress_monitor(trt: Any) -> Any:
     class BuildProgress(trt.IProgressMonitor):
         def __init__(self) -> None:
             trt.IProgressMonitor.__init__(self)
@@ -111,13 +87,15 @@ def _attach_timings(config: Any, stored: bytes) -> Any:
 
 
 def build_plan(job: BuildJob) -> None:
+    """Parses the prepared graph, and writes the plan that TensorRT builds from it."""
     settings = job.settings
     if NO_HORIZONTAL_FUSION in settings.safeguards:
         forbid_horizontal_fusion()
     library = load_library(job.library)
     trt = library.api
     driver = None if job.target else open_driver()
-    with blaming(model := Path(job.model)):
+    model = Path(job.model)
+    with blaming(model):
         graph = prepare(load_model(model)[0], library, settings)
     trunk_tensors = half.trunk_tensors(graph)
     serialised = graph.SerializeToString()
@@ -139,11 +117,12 @@ def build_plan(job: BuildJob) -> None:
 
         config = builder.create_builder_config()
         library.configure(config, settings, job.target)
-        config.progress_monitor = _monitor(trt)
+        config.progress_monitor = _progress_monitor(trt)
         timings = None
         if driver:
             # Half is left for the weights and activations; on a Jetson, for the system too.
-            config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, usable_memory(driver) // 2 >> 20 << 20)
+            workspace_megabytes = usable_memory(driver) // 2 // _MEGABYTE
+            config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, workspace_megabytes * _MEGABYTE)
             if library.times_kernels:
                 # It holds compiled code too, so a safer build must not share the one of a build that failed.
                 cache = CompiledCache("timing", str(library), driver.device, settings.safeguards)

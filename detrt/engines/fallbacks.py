@@ -1,20 +1,9 @@
-"""The precisions of an engine, and the safer settings that a build tries in turn when one fails."""
+"""The safer settings that a build tries in turn at each precision, before it goes on to the next."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
-
-@dataclass(frozen=True)
-class Precision:
-    safer: str | None  # the next one to try
-    cost: str  # of ending up at this one
-
-
-PRECISIONS = {
-    "int8": Precision("fp16", cost=""),
-    "fp16": Precision("fp32", cost="the speed of INT8 is lost, and the weights keep its rounding"),
-    "fp32": Precision(None, cost="no layer uses the tensor cores, and it needs twice the memory of FP16"),
-}
+from detrt.core.precisions import PRECISIONS, precisions_from
 
 
 @dataclass(frozen=True)
@@ -52,16 +41,10 @@ class BuildSettings:
     @property
     def costs(self) -> list[str]:
         """What these settings give up, against those that were tried first."""
-        of_precision = [PRECISIONS[self.precision].cost] if self.failed_precision else []
-        return of_precision + [SAFEGUARDS[name].cost for name in self.safeguards]
-
-
-def precisions_from(first: str) -> Iterator[str]:
-    """`first`, and then each safer one."""
-    precision: str | None = first
-    while precision:
-        yield precision
-        precision = PRECISIONS[precision].safer
+        tried = list(precisions_from(self.failed_precision or self.precision))
+        given_up = tried[: tried.index(self.precision)]
+        costs = [PRECISIONS[precision].lost_by_leaving for precision in given_up]
+        return costs + [SAFEGUARDS[name].cost for name in self.safeguards]
 
 
 def with_safeguards(settings: BuildSettings, relevant: Collection[str]) -> Iterator[BuildSettings]:

@@ -12,20 +12,24 @@ from importlib.util import find_spec
 from typing import Any
 
 from detrt.core.errors import DetrtError, GpuUnavailableError, install_command
+from detrt.core.precisions import PRECISIONS
 from detrt.cuda.machine import install_advice
 from detrt.engines.compiled_cache import CompiledCache
 from detrt.engines.fallbacks import PREFER_CONSTRAINTS, BuildSettings
 
 log = logging.getLogger(__name__)
 
-STANDARD, RTX = "tensorrt", "tensorrt_rtx"
+STANDARD = "tensorrt"
+RTX = "tensorrt_rtx"
 TITLES = {STANDARD: "TensorRT", RTX: "TensorRT-RTX"}
 _JETSON_TARGETS = {53, 62, 72, 87, 110}
-_PRECISIONS = {"INT8": "INT8", "HALF": "FP16", "FP16": "FP16", "FLOAT": "FP32", "FP32": "FP32"}
+_TYPE_NAMES = {"INT8": "INT8", "HALF": "FP16", "FP16": "FP16", "FLOAT": "FP32", "FP32": "FP32"}
 
 
 @dataclass(frozen=True)
 class Library:
+    """A loaded TensorRT or TensorRT-RTX."""
+
     name: str  # STANDARD or RTX
     api: Any
     logger: Any  # TensorRT takes one per process
@@ -57,17 +61,18 @@ class Library:
 
     def pins_layers(self, precision: str) -> bool:
         """Whether a reduced precision is a builder flag, from which the delicate layers must be held back."""
-        return precision != "fp32" and not self.strongly_typed(precision)
+        return PRECISIONS[precision].half and not self.strongly_typed(precision)
 
     def strongly_typed(self, precision: str) -> bool:
         """Whether precision is read from the graph, or else asked for with builder flags.
 
         Strong typing is complete from 10.12, but up to 10.16 it fails on Orin for INT8 with FP16 scales.
         """
-        return self.name == RTX or self.release >= ((11, 0) if precision == "int8" else (10, 12))
+        first_sound_release = (11, 0) if PRECISIONS[precision].quantised else (10, 12)
+        return self.name == RTX or self.release >= first_sound_release
 
     def start(self, kind: Any) -> Any:
-        """A Builder or a Runtime. The bindings raise TypeError if TensorRT cannot start CUDA."""
+        """Makes a `kind`: a Builder or a Runtime. The bindings raise TypeError if TensorRT cannot start CUDA."""
         try:
             return kind(self.logger)
         except TypeError as error:
@@ -84,15 +89,15 @@ class Library:
 
     def configure(self, config: Any, settings: BuildSettings, target: int | None) -> None:
         flags = self.api.BuilderFlag
-        precision = settings.precision
+        quantised = PRECISIONS[settings.precision].quantised
         config.clear_flag(flags.TF32)  # on by default, and too coarse for what we keep in FP32
-        if self.pins_layers(precision):
+        if self.pins_layers(settings.precision):
             config.set_flag(flags.FP16)
             lenient = PREFER_CONSTRAINTS in settings.safeguards
             config.set_flag(flags.PREFER_PRECISION_CONSTRAINTS if lenient else flags.OBEY_PRECISION_CONSTRAINTS)
-            if precision == "int8":
+            if quantised:
                 config.set_flag(flags.INT8)
-        if precision == "int8":  # or the engine cannot say what its layers became
+        if quantised:  # or the engine cannot say what its layers became
             config.profiling_verbosity = self.api.ProfilingVerbosity.DETAILED
         if self.name == RTX:
             config.set_flag(flags.REQUIRE_USER_ALLOCATION)  # or the engine cannot be captured
@@ -136,13 +141,16 @@ class Library:
         for layer in json.loads(text or "{}").get("Layers", ()):
             if isinstance(layer, dict) and layer.get("Inputs"):  # an engine with no details lists bare names
                 first = layer["Inputs"][0]
-                words = str(first.get("Datatype") or first.get("Format/Datatype")).upper().split()  # 11, then 10
-                kind = next((_PRECISIONS[word] for word in words if word in _PRECISIONS), "other")
+                description = first.get("Datatype") or first.get("Format/Datatype")  # the keys of releases 11 and 10
+                words = str(description).upper().split()
+                kind = next((_TYPE_NAMES[word] for word in words if word in _TYPE_NAMES), "other")
                 counts["reformat" if layer.get("LayerType") == "Reformat" else kind] += 1
         return counts
 
     def recent_errors(self) -> str:
-        errors, self.logger.errors = self.logger.errors, []
+        """TensorRT's last few errors, each given once."""
+        errors = self.logger.errors
+        self.logger.errors = []
         return "; ".join(errors) or "it gave no reason"
 
 
@@ -183,7 +191,10 @@ def _load(name: str) -> Library:
 
 def load_library(name: str | None = None) -> Library:
     """By default standard TensorRT, or TensorRT-RTX if that alone is installed."""
-    return _load(name or (RTX if find_spec(RTX) and not find_spec(STANDARD) else STANDARD))
+    if name is None:
+        has_only_rtx = find_spec(RTX) and not find_spec(STANDARD)
+        name = RTX if has_only_rtx else STANDARD
+    return _load(name)
 
 
 def parse_target(text: str) -> int:

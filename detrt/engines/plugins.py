@@ -4,6 +4,7 @@ Their base classes come from whichever TensorRT is loaded, so the behaviour is w
 and joined to those classes by `creators`.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import Field, fields
 from functools import cache
@@ -40,24 +41,26 @@ def field_values(operator: type, op: object = None) -> dict[str, int | float]:
 
 
 def _read_fields(operator: type, collection: Any) -> Any:
+    """The operator that a PluginFieldCollection describes."""
     given = {field.name: field.data.item() for field in collection}
     if missing := field_values(operator).keys() - given.keys():
         raise DetrtError(f"{plugin_name(operator)} was given no {', '.join(sorted(missing))}.")
-    return operator(
-        *(
-            given[field.name]
-            if field.name in given
-            else tuple(given[name] for name in _field_names(field) if given[name] != _UNUSED)
-            for field in fields(operator)
-        )
-    )
+    values = {}
+    for field in fields(operator):
+        if field.name in given:
+            values[field.name] = given[field.name]
+        else:  # one for each level
+            per_level = [given[name] for name in _field_names(field)]
+            values[field.name] = tuple(value for value in per_level if value != _UNUSED)
+    return operator(**values)
 
 
 class _Fields:
     """A PluginFieldCollection, with everything that it points to: TensorRT keeps raw pointers."""
 
     def __init__(self, trt: Any, values: dict[str, int | float]) -> None:
-        self._arrays, self._fields = [], []
+        self._arrays = []
+        self._fields = []
         for name, value in values.items():
             whole = isinstance(value, int)
             self._arrays.append(np.array([value], np.int32 if whole else np.float32))
@@ -119,7 +122,8 @@ class _Nms(_Plugin):
         return [self.trt.float32, self.trt.float32, self.trt.int32, self.trt.int32]
 
     def get_output_shapes(self, inputs: Any, shape_inputs: Any, builder: Any) -> list[Any]:
-        batch, k = inputs[0][0], builder.constant(self.op.max_output)
+        batch = inputs[0][0]
+        k = builder.constant(self.op.max_output)
         shapes = [batch, k, builder.constant(4)], [batch, k], [batch, k], [batch]
         return [self.trt.DimsExprs(shape) for shape in shapes]
 
@@ -157,8 +161,10 @@ class _RoiAlign(_Plugin):
 
     def supports_format_combination(self, position: int, tensors: Any, input_count: int) -> bool:
         """The first feature map chooses; the other maps follow it, and the output takes its type."""
-        trt, formats = self.trt, self.trt.TensorFormat
-        desc, first = tensors[position].desc, tensors[1].desc
+        trt = self.trt
+        formats = trt.TensorFormat
+        desc = tensors[position].desc
+        first = tensors[1].desc
         if position == 0:
             allowed = [(trt.float32, formats.LINEAR)]
         elif position == 1:
@@ -169,7 +175,8 @@ class _RoiAlign(_Plugin):
         return (desc.type, desc.format) in allowed
 
     def get_workspace_size(self, inputs: Any, outputs: Any) -> int:
-        return roi_align_workspace_size(*tuple(inputs[0].desc.dims)[:2])
+        batch, per_image, _ = tuple(inputs[0].desc.dims)
+        return roi_align_workspace_size(batch, per_image)
 
     def enqueue(
         self,
@@ -180,9 +187,10 @@ class _RoiAlign(_Plugin):
         workspace: int,
         stream: int,
     ) -> None:
-        first, formats = descs[1], self.trt.TensorFormat
+        formats = self.trt.TensorFormat
+        first = descs[1]
         channels = first.dims[1]
-        strides = {formats.LINEAR: 0, formats.HWC: channels, formats.HWC8: -(-channels // 8) * 8}
+        strides = {formats.LINEAR: 0, formats.HWC: channels, formats.HWC8: 8 * math.ceil(channels / 8)}
         shapes = [tuple(desc.dims) for desc in descs[1:]]
         pyramid = Pyramid(inputs[1:], shapes, first.type == self.trt.float16, strides[first.format])
         self.kernels.roi_align(self.op, inputs[0], descs[0].dims[1], pyramid, outputs[0], workspace, stream)
@@ -211,6 +219,8 @@ LOADABLE_PLUGINS = [(plugin_name(each.operator), each.version) for each in _BEHA
 
 
 def creators(trt: Any, kernels: Kernels) -> list[Any]:
+    """The objects through which TensorRT makes each plugin."""
+
     class Creator(trt.IPluginCreatorV3One):
         def __init__(self, behaviour: type[_Plugin]) -> None:
             trt.IPluginCreatorV3One.__init__(self)

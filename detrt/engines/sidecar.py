@@ -8,9 +8,10 @@ from typing import Any
 from detrt.core.errors import DetrtError
 from detrt.core.files import atomic, require_file, sha256
 from detrt.core.manifest import Manifest, reading, require_valid, without_version
+from detrt.core.precisions import PRECISIONS
 from detrt.cuda.driver import Device
-from detrt.engines.fallbacks import PRECISIONS, SAFEGUARDS, BuildSettings
-from detrt.engines.library import TITLES, Library
+from detrt.engines.fallbacks import SAFEGUARDS, BuildSettings
+from detrt.engines.library import STANDARD, TITLES, Library
 from detrt.engines.plugins import LOADABLE_PLUGINS
 from detrt.engines.rebuilding import BuildRequest, is_request, rebuild_command
 
@@ -23,8 +24,7 @@ def sidecar_path(engine: Path) -> Path:
 
 def _request_of_version_1(fields: dict[str, Any]) -> BuildRequest:
     """Version 1 did not record how the engine was asked for. This is what its other fields tell."""
-    manifest = fields["manifest"]
-    could_use_plugins = manifest.family == "faster_rcnn" or "nms_iou" in manifest.levers
+    could_use_plugins = fields["library"] == STANDARD
     return {"precision": fields["precision"], "no_plugins": could_use_plugins and not fields["plugins"]}
 
 
@@ -91,11 +91,9 @@ class Sidecar:
         return sidecar
 
     def require_match(self, engine: Path, library: Library, device: Device) -> None:
-        if (self.library, self.version, self.capability) != (
-            library.name,
-            library.version,
-            device.capability,
-        ):
+        """Makes sure that this machine's TensorRT, GPU and plugins are those that the engine was built for."""
+        same_library = self.library == library.name and self.version == library.version
+        if not same_library or self.capability != device.capability:
             raise DetrtError(
                 f"{engine} was built with {TITLES[self.library]} {self.version} for sm_{self.capability}, but "
                 f"this machine has {library} and sm_{device.capability}. Rebuild it: {self.rebuild_command(engine)}"

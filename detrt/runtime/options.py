@@ -4,7 +4,7 @@ from typing import Annotated
 
 from detrt.core.canvas import Size
 from detrt.core.options import Option, between, one_of, parse_size
-from detrt.engines.fallbacks import PRECISIONS
+from detrt.core.precisions import PRECISIONS
 
 DEFAULT_CONF = 0.5
 CONFIDENCE = between(0, 1)
@@ -17,7 +17,7 @@ PrecisionName = Annotated[
     Option(
         "fp32|fp16|int8",
         "Of the weighted layers. Default: int8 if calibrated, else fp16 on a GPU; a safer one if that fails.",
-        one_of(*reversed(PRECISIONS)),
+        one_of(*PRECISIONS),
     ),
 ]
 NamedSize = Annotated[

@@ -50,6 +50,7 @@ def test_int8_falls_back_to_fp16_unless_it_was_named(detrt, machine, squares, tm
     assert "Leave out --precision int8" in refused.stderr
     assert not list(tmp_path.iterdir())
     assert "(FP16 in place of INT8)" in detrt(*arguments, env=env).stdout
+    assert sidecar(tmp_path)["manifest"]["quantization"] is None  # it was built from the original's weights
 
 
 def test_run_caches_the_engine_that_passed_and_never_serves_it_as_another_precision(detrt, machine, squares):

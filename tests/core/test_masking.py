@@ -56,10 +56,19 @@ def test_other_text_is_left_alone(text):
     assert masked(text) == text
 
 
+@pytest.mark.parametrize("name", ["site/author=bob/b.jpg", "monkey=1/a.jpg", "12:30@2x.png"])
+def test_a_file_that_only_looks_like_a_secret_is_named(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).touch()
+    assert masked(f"Cannot read {name}. It is empty.") == f"Cannot read {name}. It is empty."
+
+
 def test_a_key_in_the_path_is_in_no_name_or_message():
     seeded = random.Random(0)
     keys = ["".join(seeded.choices(string.ascii_letters + string.digits, k=16)) for _ in range(200)]
     keys += ["123e4567-e89b-12d3-a456-426614174000", "a1b2-c3d4-e5f6-g7h8-i9j0", "s3cr3tT0ken", "token/abcd"]
+    keys += ["abcd-efgh-ijkl-mnop-qrst"]
     for key in keys:
         source = Source.parse(f"rtsps://127.0.0.1:7441/{key}/live.sdp?enableSrtp")
         shown = repr(source) + masked(source.address) + hidden(f"no stream {key}", source.address)
@@ -87,8 +96,9 @@ def test_a_key_in_the_path_is_in_no_name_or_message():
         "URL",
     ],
 )
-def test_an_address_in_the_wrong_place_is_not_echoed(command, tmp_path, monkeypatch, capsys):
-    words = {"URL": URL, "MODEL": MODEL, "PHOTO": PHOTO}
+@pytest.mark.parametrize("url", [URL, "rtsp://admin:2024 hunter@127.0.0.1:9/x", "rtsp://admin:2024,22@127.0.0.1:9/x"])
+def test_an_address_in_the_wrong_place_is_not_echoed(command, url, tmp_path, monkeypatch, capsys):
+    words = {"URL": url, "MODEL": MODEL, "PHOTO": PHOTO}
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["detrt", *(words.get(word, word) for word in command.split())])
     monkeypatch.setattr(sys, "stderr", sys.stderr)
@@ -99,7 +109,7 @@ def test_an_address_in_the_wrong_place_is_not_echoed(command, tmp_path, monkeypa
         main()
     shown = "".join(capsys.readouterr()) + str(stopped.value)
     assert stopped.value.code
-    assert not any(part in shown.lower() for part in ("hun", "ter/22", "22@"))
+    assert not any(part in shown.lower() for part in ("hun", "ter/22", "22@", "admin:2024"))
 
 
 @pytest.mark.parametrize(

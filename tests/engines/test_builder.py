@@ -9,8 +9,8 @@ import onnx
 import pytest
 
 from detrt import DetrtError, build_engine
-from detrt.engines.builder import pin_outside_trunk
 from detrt.engines.library import RTX, load_library
+from detrt.engines.pinning import pin_outside_trunk
 from detrt.engines.sidecar import Sidecar
 from detrt.graph import half, lowering
 from detrt.graph.model import load_model

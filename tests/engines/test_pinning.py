@@ -4,9 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from detrt.engines.builder import pin_outside_trunk, prepare
+from detrt.engines.builder import prepare
 from detrt.engines.fallbacks import FP32_TRANSFORMER, BuildSettings
 from detrt.engines.library import STANDARD, Library
+from detrt.engines.pinning import pin_outside_trunk
 from detrt.graph import half
 from detrt.graph.model import load_model
 from tests.doubles import bindings
