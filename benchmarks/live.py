@@ -24,6 +24,7 @@ import cv2
 import numpy as np
 
 from detrt import Detector
+from detrt.api.arguments import RunArguments
 from detrt.api.run import run
 from detrt.core.detections import Image
 from detrt.outputs import overlay
@@ -113,7 +114,8 @@ def soak(picture: Image, frames: int, reconnections: int) -> None:
     ):
         outputs = [f"{folder}/out.mp4", f"{folder}/out.jsonl"]
         url = f"{camera.url}?frames={each * 11 // 10}"
-        run("a.onnx", [url], outputs, False, web=str(port), segment=60 if reconnections else None, backend="cpu")
+        segment = 60 if reconnections else None
+        run(RunArguments("a.onnx", [url], outputs=outputs, web_address=str(port), segment=segment, backend="cpu"))
     done.set()
     (began, _), (ended, _) = samples[0], samples[-1]
     print(

@@ -21,6 +21,7 @@ import cv2
 import numpy as np
 
 from benchmarks.live import using
+from detrt.api.arguments import RunArguments
 from detrt.api.run import run
 from detrt.core.detections import Detections, Image
 from detrt.evaluation.latency import take_turns
@@ -30,7 +31,8 @@ from detrt.runtime.pipeline import Result
 from detrt.video.sources import Source
 from tests.doubles.timed_backend import TimedBackend, scattered
 
-SIZE, FRAMES = (1920, 1080), 600
+SIZE = 1920, 1080
+FRAMES = 600
 FOUND = scattered(SIZE, 20, np.random.default_rng(0))
 
 
@@ -39,7 +41,8 @@ class Engine(TimedBackend):
 
     def __init__(self) -> None:
         super().__init__()
-        self._pinned, self._free = np.empty((*SIZE[::-1], 3), np.uint8), 0.0
+        self._pinned = np.empty((*SIZE[::-1], 3), np.uint8)
+        self._free = 0.0  # when the last batch will be done
 
     def submit(self, frames: Sequence[Image]) -> Callable[[], list[Detections]]:
         self._pinned[...] = frames[0]
@@ -49,7 +52,7 @@ class Engine(TimedBackend):
 
 class Drawing(Output):
     def write(self, result: Result) -> None:
-        result.picture()
+        overlay.annotated(result)
 
 
 def ours(video: str) -> None:
@@ -57,15 +60,13 @@ def ours(video: str) -> None:
         using(Engine()),
         mock.patch("detrt.api.run.plan_outputs", lambda _, sources, *rest: [Drawing("", sources)]),
     ):
-        run("a.onnx", [video], ["a.mp4"], False, backend="cpu")
+        run(RunArguments("a.onnx", [video], outputs=["a.mp4"], backend="cpu"))
 
 
 def plain(video: str) -> None:
-    capture, mean, gain = (
-        cv2.VideoCapture(video),
-        np.float32([0.485, 0.456, 0.406]),
-        1 / np.float32([0.229, 0.224, 0.225]),
-    )
+    capture = cv2.VideoCapture(video)
+    mean = np.float32([0.485, 0.456, 0.406])
+    gain = 1 / np.float32([0.229, 0.224, 0.225])
     while (frame := capture.read()[1]) is not None:
         pixels = cv2.dnn.blobFromImage(frame, 1 / 255, (1333, 750), swapRB=True)
         pixels -= mean[:, None, None]
@@ -100,7 +101,8 @@ def main() -> None:
     args = parser.parse_args()
     Engine.seconds = args.engine / 1000
     logging.getLogger("detrt").setLevel(logging.ERROR)
-    frame, engine = np.zeros((*SIZE[::-1], 3), np.uint8), Engine()
+    frame = np.zeros((*SIZE[::-1], 3), np.uint8)
+    engine = Engine()
     contenders = {
         "detrt run": ours,
         "a plain loop": plain,

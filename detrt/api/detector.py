@@ -4,29 +4,33 @@ import logging
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from detrt.api.arguments import DetectorOptions
+from detrt.api.arguments import DetectorOptions, RunArguments
 from detrt.api.models.backends import Model, require_runnable
 from detrt.core.canvas import Size
 from detrt.core.classes import class_mask
 from detrt.core.detections import Detections, Image, require_size, size_of
 from detrt.core.errors import DetrtError
 from detrt.core.manifest import Manifest
-from detrt.core.segments import crowding
 from detrt.core.wording import naming_keywords
+from detrt.runtime.backend import Pending
 from detrt.runtime.options import DEFAULT_CONF
 from detrt.runtime.overlap import overlapped
-from detrt.runtime.pipeline import Result, results_of
+from detrt.runtime.pipeline import Pipeline, Result, Stage
+from detrt.runtime.stages import ClassFilter, ConfidenceFilter, LimitWarnings, StatusUpdate
 from detrt.video.capture.settings import SourceSettings
 from detrt.video.feeds import Feeds
 from detrt.video.options import SourceOptions
 from detrt.video.sources import Frame, Source, find_sources
 
 log = logging.getLogger(__name__)
+
+_NOT_PICKLED = ("_lock", "_model", "_limits", "_class_filter")
 
 
 class Detector:
@@ -44,7 +48,7 @@ class Detector:
             found = detect(cv2.imread("photo.jpg"))
     """
 
-    @naming_keywords(DetectorOptions)
+    @naming_keywords(RunArguments)
     def __init__(
         self,
         model: str | Path,
@@ -56,52 +60,39 @@ class Detector:
         precision: str | None = None,
     ) -> None:
         DetectorOptions(conf=conf, backend=backend, precision=precision)  # checks them
-        self.conf = conf
-        self._classes = None if classes is None else [classes] if isinstance(classes, str | int) else list(classes)
-        self._reference = model if require_runnable(model) else Path(model).absolute()
-        sizes = [] if like is None else [(width, height) for width, height in np.reshape(like, (-1, 2)).tolist()]
-        self._choices: dict[str, Any] = {"backend": backend, "like": sizes, "precision": precision}
-        self.__setstate__({})
+        self._confidence = ConfidenceFilter(conf)
+        self._classes = _listed_classes(classes)
+        is_named = require_runnable(model) is not None
+        self._reference = model if is_named else Path(model).absolute()  # the working directory may change
+        self._backend_name = backend
+        self._like = _listed_sizes(like)
+        self._precision = precision
+        self._start_unloaded()
         if not lazy:
             self._load(model)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_lock", "_model")}
+    @property
+    def conf(self) -> float:
+        """The lowest confidence that is kept. It may be changed at any time."""
+        return self._confidence.conf
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._lock, self._closed, self._reported_full = threading.RLock(), False, False
-        self._reported_crowded = False
-        self._reported_inexact = False
-        self._model: Model | None = None
-
-    @naming_keywords(DetectorOptions)
-    def _load(self, model: str | Path) -> Model:
-        with self._lock:
-            if self._closed:
-                raise DetrtError("This Detector is closed. Make a new one.")
-            if self._model is None:
-                with ExitStack() as stack:
-                    loaded = stack.enter_context(closing(Model(model, **self._choices)))
-                    self._wanted = None if self._classes is None else class_mask(self._classes, loaded.manifest.labels)
-                    stack.pop_all()
-                if self.conf < (floor := loaded.manifest.score_threshold):
-                    log.warning(
-                        "--conf is %g, but the model was exported to drop everything up to %g.", self.conf, floor
-                    )
-                self._model = loaded
-            return self._model
+    @conf.setter
+    def conf(self, conf: float) -> None:
+        self._confidence.conf = conf
 
     @property
     def manifest(self) -> Manifest:
-        return (self._model or self._load(self._reference)).manifest
+        """What the model's file says of it: its labels, canvas, batch and preprocessing."""
+        return self._loaded().manifest
 
     @property
     def backend(self) -> str:
-        return (self._model or self._load(self._reference)).kind
+        """Which back end runs the model: "tensorrt" or "cpu"."""
+        return self._loaded().kind
 
     @property
     def labels(self) -> tuple[str, ...]:
+        """The model's class names, indexed by class id."""
         return self.manifest.labels
 
     def __call__(self, frame: Image) -> Detections:
@@ -109,19 +100,32 @@ class Detector:
         return self.submit(frame)()
 
     def submit(self, frame: Image) -> Callable[[], Detections]:
-        """Starts on `frame`, and returns a function that waits for the result. On a GPU, two overlap."""
-        pending = self._submit([frame])
-        return lambda: self._filter(pending()[0])
+        """Starts on `frame`, and returns a function that waits for the result. On a GPU, two overlap.
 
+        Example:
+            first = detect.submit(left)
+            second = detect.submit(right)
+            print(first().labels, second().labels)
+        """
+        try:
+            _require_frame(frame)
+            return partial(self._collect, self._submit([frame]))
+        except DetrtError as error:
+            _raise_with_keywords(error)
+
+    @naming_keywords(RunArguments)
     def batch(self, frames: Iterable[Image]) -> list[Detections]:
         """Any number of frames of any sizes, run as many at a time as the model was exported for.
 
         A generator is read as its frames are needed, and may reuse one buffer.
+
+        Example:
+            results = detect.batch(cv2.imread(name) for name in glob.glob("photos/*.jpg"))
         """
         batches = _in_batches(frames, self.manifest.batch)
         return [self._filter(found) for found in overlapped(self._submit, batches)]
 
-    @naming_keywords(SourceOptions)
+    @naming_keywords(RunArguments)
     def stream(
         self,
         source: str | Path | int | Iterable[str | Path | int],
@@ -146,25 +150,17 @@ class Detector:
         settings = SourceSettings().updated(
             resolution=resolution, fps=fps, flip=flip, timeout=timeout, hardware=hardware
         )
-        return self._stream(find_sources(map(str, names), settings), wait)
-
-    def _stream(self, sources: Sequence[Source], wait: bool) -> Generator[tuple[Frame, Detections], None, None]:
-        feeds = Feeds(sources, wait)
-        with closing(self.results(feeds)) as batches:
-            for batch in batches:
-                yield from ((result.frame, result.found) for result in batch)
-        feeds.raise_failures()
+        return self._stream(Feeds(find_sources(map(str, names), settings), wait))
 
     def results(self, feeds: Feeds) -> Generator[list[Result], None, None]:
-        """What `stream` and `detrt run` share: one list for each batch, and an empty one while nothing comes."""
+        """The pipeline that `stream` and `detrt run` share. One list for each batch, empty while no frame comes."""
+        with naming_keywords(RunArguments):
+            submit = partial(self._submit, live=feeds.live)
+            yield from Pipeline(feeds, self.manifest, submit, self._stages_for).results()
 
-        def submit(frames: Sequence[Image]) -> Callable[[], list[tuple[Detections, Detections]]]:
-            pending = self._submit(frames, feeds.live)
-            return lambda: [(self._filter(found), self._of_wanted_classes(found)) for found in pending()]
-
-        return results_of(feeds, self.manifest.batch, submit)
-
+    @naming_keywords(RunArguments)
     def close(self) -> None:
+        """Frees the model. Leaving a `with` block does the same."""
         with self._lock:
             if self._model:
                 self._model.close()
@@ -176,31 +172,90 @@ class Detector:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _submit(self, frames: Sequence[Image], live: bool = False) -> Callable[[], list[Detections]]:
-        for frame in frames:
-            _require_frame(frame)
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _NOT_PICKLED}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._confidence = ConfidenceFilter(self.conf)  # or copy.copy would share it
+        self._start_unloaded()
+
+    def _start_unloaded(self) -> None:
+        self._lock = threading.RLock()
+        self._closed = False
+        self._model: Model | None = None
+
+    def _loaded(self) -> Model:
+        return self._model or self._load(self._reference)
+
+    @naming_keywords(RunArguments)
+    def _load(self, model: str | Path) -> Model:
         with self._lock:
-            return self._load(self._reference).submit(frames, live)
+            self._require_open()
+            if self._model:  # another thread came first
+                return self._model
+            loaded = Model(model, self._backend_name, self._like, precision=self._precision)
+            with ExitStack() as on_failure:
+                on_failure.callback(loaded.close)
+                wanted = None if self._classes is None else class_mask(self._classes, loaded.manifest.labels)
+                on_failure.pop_all()
+            floor = loaded.manifest.score_threshold
+            if self.conf < floor:
+                log.warning("--conf is %g, but the model was exported to drop everything up to %g.", self.conf, floor)
+            self._limits = LimitWarnings(loaded.manifest, self._confidence)
+            self._class_filter = ClassFilter(wanted)
+            self._model = loaded
+            return loaded
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise DetrtError("This Detector is closed. Make a new one.")
+
+    def _submit(self, frames: Sequence[Image], live: bool = False) -> Pending:
+        with self._lock:
+            self._require_open()
+            return self._loaded().submit(frames, live)
+
+    def _collect(self, pending: Pending) -> Detections:
+        try:
+            return self._filter(pending()[0])
+        except DetrtError as error:
+            _raise_with_keywords(error)
 
     def _filter(self, found: Detections) -> Detections:
-        kept = found[found.confidence >= self.conf]
-        if len(kept) == self.manifest.max_detections and not self._reported_full:
-            self._reported_full = True
-            message = "All %d detections that the model can give are above --conf %g, so more objects may exist."
-            log.warning(message, len(found), self.conf)
-        if found.segments and found.segments.left_out and self.manifest.panoptic and not self._reported_crowded:
-            self._reported_crowded = True
-            log.warning("%s", crowding(self.manifest.panoptic, found.segments.left_out))
-        if not found.exact and not self._reported_inexact:
-            self._reported_inexact = True
-            log.warning(
-                "A frame needed more passes of NMS than a plugin-free engine makes, so its boxes may differ from the "
-                "model's. Such frames are marked as not `exact`. An engine with plugins has no such limit."
-            )
-        return self._of_wanted_classes(kept)
+        """What the stages do, for a frame that has no source."""
+        self._limits.check(found)
+        return self._class_filter.apply(self._confidence.apply(found))
 
-    def _of_wanted_classes(self, found: Detections) -> Detections:
-        return found if self._wanted is None else found[self._wanted[found.class_id]]
+    def _stages_for(self, source: Source) -> list[Stage]:
+        """The pipeline's stages, in order. One that keeps state for its source is made anew here."""
+        return [self._limits, self._class_filter, self._confidence, StatusUpdate()]
+
+    def _stream(self, feeds: Feeds) -> Generator[tuple[Frame, Detections], None, None]:
+        with closing(self.results(feeds)) as batches:
+            for batch in batches:
+                for result in batch:
+                    yield result.frame, result.found
+        with naming_keywords(RunArguments):
+            feeds.raise_failures()
+
+
+def _raise_with_keywords(error: DetrtError) -> NoReturn:
+    """For the per-frame methods, where `try` costs nothing and a context manager would."""
+    with naming_keywords(RunArguments):
+        raise error
+
+
+def _listed_classes(classes: Iterable[str | int] | int | None) -> list[str | int] | None:
+    if classes is None:
+        return None
+    return [classes] if isinstance(classes, str | int) else list(classes)
+
+
+def _listed_sizes(like: Size | Sequence[Size] | None) -> list[Size]:
+    if like is None:
+        return []
+    return [(width, height) for width, height in np.reshape(like, (-1, 2)).tolist()]
 
 
 def _require_frame(frame: object) -> None:

@@ -17,6 +17,7 @@ from detrt.outputs.base import Output
 from detrt.outputs.formats import CocoIds, CocoResults, Format
 from detrt.outputs.mp4 import Mp4, defragment
 from detrt.outputs.names import Names, claim
+from detrt.outputs.overlay import annotated
 from detrt.outputs.ownership import marked
 from detrt.runtime.pipeline import Result
 from detrt.video.sources import Source
@@ -150,7 +151,7 @@ class Images(Output):
     def write(self, result: Result) -> None:
         source = self.sources[result.frame.source]
         path = self._names.path_for(source, result.frame)
-        encoded, data = cv2.imencode(path.suffix, result.picture())
+        encoded, data = cv2.imencode(path.suffix, annotated(result))
         if not encoded:
             raise DetrtError(f"Cannot encode {path} at this size. Write a .png instead.")
         path.parent.mkdir(parents=True, exist_ok=True)

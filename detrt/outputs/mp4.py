@@ -18,6 +18,7 @@ from detrt.core.errors import DetrtError
 from detrt.core.files import atomic
 from detrt.outputs.encoders import TICK, X264, Encoder, EncoderMaker, FfmpegEncoder, Footage, hardware_encoder
 from detrt.outputs.formats import Format
+from detrt.outputs.overlay import annotated
 from detrt.runtime.pipeline import Result
 from detrt.video.capture.settings import fit_within
 from detrt.video.sources import Frame, Source
@@ -61,7 +62,7 @@ class Mp4(Format):
         self._keyed = 0.0
 
     def write(self, result: Result, source: Source) -> None:
-        self.add(result.picture(), result.frame, result.status.live, source.settings.hardware)
+        self.add(annotated(result), result.frame, result.status.live, source.settings.hardware)
 
     def add(self, image: Image, frame: Frame, live: bool, hardware: bool) -> None:
         """Shows `image` at the time of `frame`."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from detrt.core.detections import Detections, Image, size_of
 from detrt.outputs.lettering import drawable, ink
+from detrt.runtime.pipeline import Result
 
 Colour = tuple[int, int, int]
 Rectangle = tuple[int, int, int, int]
@@ -126,6 +127,14 @@ def draw(image: Image, found: Detections) -> Image:
     _outline(image, boxes[::-1], colours[::-1], line)  # worst first, so that the best end up on top
     for tag, (left, top, _, _) in zip(reversed(tags), reversed(taken), strict=True):
         _paste(tag, image, left, top)
+    return image
+
+
+def annotated(result: Result, timed: bool = False) -> Image:
+    """A copy of the frame with its detections. That of a live source, or if `timed`, shows FPS and latency too."""
+    image = draw(result.frame.image.copy(), result.found)
+    if timed or result.status.live:
+        caption(image, f"{result.fps:.1f} FPS, latency {1000 * result.latency:.0f} ms")
     return image
 
 

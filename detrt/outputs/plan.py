@@ -5,15 +5,19 @@ import os
 from collections.abc import Container, Sequence
 from pathlib import Path
 
+import cv2
+
 from detrt.core.errors import DetrtError
 from detrt.outputs.base import Output
 from detrt.outputs.files import Images, Recording, Stdout
 from detrt.outputs.formats import CocoIds, CocoResults, Format, JsonLines
 from detrt.outputs.mp4 import Mp4
 from detrt.outputs.names import Names, Protected
-from detrt.video.sources import IMAGE_SUFFIXES, Source
+from detrt.video.sources import Source
 
 _FORMATS: dict[str, type[Format]] = {".mp4": Mp4, ".jsonl": JsonLines, ".json": CocoResults}
+# Which of the last three OpenCV can write depends on its build.
+_IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".avif", ".apng"}
 _IN_A_FOLDER = {"image": "{source}.jpg", "video": "{source}-{frame}.jpg", "live": "{source}-{time}-{frame}.jpg"}
 
 
@@ -32,22 +36,23 @@ def plan_outputs(
     if segment is not None and not 1 <= segment < math.inf:
         raise DetrtError(f"--segment is {segment:g}. Give a length of at least 1, in seconds.")
     outputs: list[Output] = []
-    for target in {target if target == "-" else os.path.realpath(target): target for target in targets}.values():
+    for target in _without_repeats(targets):
         path = Path(target)
+        suffix = path.suffix.lower()
         if target == "-":
             outputs.append(Stdout(sources, JsonLines))
         elif "://" in target:
             raise DetrtError("-o takes a file or a folder, not a URL. To watch from elsewhere, use --web.")
         elif target.endswith("/") or path.is_dir():
             outputs += _folder(path, sources, protected)
-        elif path.suffix.lower() in IMAGE_SUFFIXES:
+        elif suffix in _IMAGE_SUFFIXES and cv2.haveImageWriter(f"image{suffix}"):
             outputs.append(_images(Names(path, protected), sources))
-        elif kind := _FORMATS.get(path.suffix.lower()):
-            timed = path.with_stem(f"{path.stem}-{{time}}") if segment and "{time}" not in target else path
-            names = Names(timed, protected)
-            outputs += [
-                Recording(names, group, kind, segment, unread, ids) for group in _groups(names, sources, kind, segment)
-            ]
+        elif suffix in _FORMATS:
+            if segment and "{time}" not in target:
+                path = path.with_stem(f"{path.stem}-{{time}}")
+            names = Names(path, protected)
+            for group in _groups(names, sources, _FORMATS[suffix], segment):
+                outputs.append(Recording(names, group, _FORMATS[suffix], segment, unread, ids))
         else:
             raise DetrtError(
                 f"Cannot tell what to write to {path}. End its name in .mp4, .jsonl, .json, .jpg or .png, "
@@ -58,14 +63,25 @@ def plan_outputs(
     return outputs
 
 
+def _without_repeats(targets: Sequence[str]) -> list[str]:
+    by_real_path = {target if target == "-" else os.path.realpath(target): target for target in targets}
+    return list(by_real_path.values())
+
+
 def _folder(path: Path, sources: Sequence[Source], protected: Protected) -> list[Output]:
-    if path.is_dir() and any(s.kind == "image" and Path(s.address).parent.samefile(path) for s in sources):
+    input_folders = (Path(source.address).parent for source in sources if source.kind == "image")
+    if path.is_dir() and any(folder.samefile(path) for folder in input_folders):
         raise DetrtError(f"{path} holds input images, and its files could be overwritten. Choose another folder.")
-    groups = {kind: [s for s in sources if kind == ("live" if s.live else s.kind)] for kind in _IN_A_FOLDER}
-    return [_images(Names(path / _IN_A_FOLDER[kind], protected), group) for kind, group in groups.items() if group]
+    outputs: list[Output] = []
+    for kind, template in _IN_A_FOLDER.items():
+        group = [source for source in sources if kind == ("live" if source.live else source.kind)]
+        if group:
+            outputs.append(_images(Names(path / template, protected), group))
+    return outputs
 
 
 def _require_own_files(names: Names, sources: Sequence[Source], shared: bool) -> None:
+    """Each source needs a name of its own, unless a file can be `shared`, and that name must be free."""
     if not shared and len(sources) > 1 and "source" not in names.placeholders:
         example = names.template.with_stem(f"{names.template.stem}-{{source}}")
         raise DetrtError(f"{names.template} can hold one source, not {len(sources)}. Name it {example}.")
@@ -84,11 +100,14 @@ def _images(names: Names, sources: Sequence[Source]) -> Images:
 
 def _groups(names: Names, sources: Sequence[Source], kind: type[Format], segment: float | None) -> list[list[Source]]:
     """The sources of each recording. Files share one, since they come in turn."""
-    live, files = [s for s in sources if s.live], [s for s in sources if not s.live]
+    live = [source for source in sources if source.live]
+    files = [source for source in sources if not source.live]
     if kind is CocoResults and live:
         raise DetrtError(f"{names.template} would be COCO results, which need an end. For a camera, write .jsonl.")
-    shared = kind is JsonLines or (kind is CocoResults and all(source.kind == "image" for source in sources))
-    _require_own_files(names, sources, shared and not (segment and files))
+    only_images = all(source.kind == "image" for source in sources)
+    holds_several_sources = kind is JsonLines or (kind is CocoResults and only_images)
+    divides_files = bool(segment and files)  # each file's time starts at 0
+    _require_own_files(names, sources, shared=holds_several_sources and not divides_files)
     if "source" not in names.placeholders:
         return [list(sources)]
     return [[source] for source in live] + ([files] if files else [])

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import cv2
 
+from detrt.core.bootstrap import python_command
 from detrt.core.detections import Image, size_of
 from detrt.core.errors import DetrtError
 from detrt.outputs import overlay
@@ -15,6 +16,12 @@ from detrt.video.sources import Source
 from detrt.video.status import Status
 
 _SECONDS_TO_PROBE = 20
+_PROBE = (
+    "import cv2, os, resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); cv2.namedWindow('probe'); os._exit(0)"
+)
+_ESCAPE = 27
+_LARGEST_WIDTH = 1600  # of a new window
+_LARGEST_HEIGHT = 900
 
 
 class WindowClosedError(Exception):
@@ -26,10 +33,8 @@ def _display_problem() -> str | None:
     display = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
     if sys.platform == "linux" and not display:
         return "DISPLAY is not set"
-    script = f"import os, sys; sys.path[:] = {list(map(str, sys.path))!r}; import cv2, resource; "
-    script += "resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); cv2.namedWindow('probe'); os._exit(0)"
     try:
-        probe = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=_SECONDS_TO_PROBE)
+        probe = subprocess.run(python_command(_PROBE), capture_output=True, timeout=_SECONDS_TO_PROBE)
     except subprocess.TimeoutExpired:
         return f"display {display} does not answer"
     if b"not implemented" in probe.stderr:
@@ -48,8 +53,8 @@ def wants_window(asked: bool, idle: bool) -> bool:
 
 def _was_closed(title: str) -> bool:
     try:  # Qt answers 0 for a closed window. GTK knows no visibility, but forgets the window's mode.
-        visible, mode = cv2.WND_PROP_VISIBLE, cv2.WND_PROP_AUTOSIZE
-        return cv2.getWindowProperty(title, visible) == 0 or cv2.getWindowProperty(title, mode) < 0
+        is_hidden = cv2.getWindowProperty(title, cv2.WND_PROP_VISIBLE) == 0
+        return is_hidden or cv2.getWindowProperty(title, cv2.WND_PROP_AUTOSIZE) < 0
     except cv2.error:
         return True
 
@@ -67,27 +72,30 @@ class Windows:
         """Call it often, with no results if there are none: it also handles the windows' events."""
         for result in results:
             still = result.frame.source in self._stills
-            self._display(result.status, result.picture(timed=not still))
+            self._display(result.status, overlay.annotated(result, timed=not still))
             self._current[result.status] = result
-            while still and self._key(50) < 0:
+            while still and self._wait_for_key(50) < 0:
                 pass
-        for status in [status for status in self._current if status.state == "disconnected"]:
-            self._display(status, overlay.caption(self._current.pop(status).frame.image // 3, "disconnected"))
+        disconnected = [status for status in self._current if status.state == "disconnected"]
+        for status in disconnected:
+            dimmed = self._current.pop(status).frame.image // 3
+            self._display(status, overlay.caption(dimmed, "disconnected"))
         if self._open:
-            self._key(1)
+            self._wait_for_key(1)
 
     def _display(self, status: Status, image: Image) -> None:
-        if (title := self._titles[status]) not in self._open:
+        title = self._titles[status]
+        if title not in self._open:
             cv2.namedWindow(title, cv2.WINDOW_NORMAL | cv2.WINDOW_GUI_NORMAL)
             width, height = size_of(image)
-            shrink = min(1600 / width, 900 / height, 1)
+            shrink = min(_LARGEST_WIDTH / width, _LARGEST_HEIGHT / height, 1)
             cv2.resizeWindow(title, round(width * shrink), round(height * shrink))
             self._open.add(title)
         cv2.imshow(title, image)
 
-    def _key(self, milliseconds: int) -> int:
+    def _wait_for_key(self, milliseconds: int) -> int:
         key = cv2.waitKey(milliseconds)
-        if key in (ord("q"), 27) or any(map(_was_closed, self._open)):
+        if key in (ord("q"), _ESCAPE) or any(map(_was_closed, self._open)):
             raise WindowClosedError
         return key
 

@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Literal
 
-from detrt.video.sources import Frame
+from detrt.video.frame import Frame
 
 
 @dataclass(eq=False)
@@ -21,8 +21,8 @@ class Status:
     reconnections: int = 0
     age: float = 0.0  # of the last frame when the detector got it, in seconds
     latency: float = 0.0  # and when its detections were known
-    waiting_since: float | None = None  # when the detector last left a frame lying
-    _finished: deque[float] = field(default_factory=lambda: deque(maxlen=32))
+    waiting_since: float | None = None  # since when a frame has been waiting for the detector
+    _finished: deque[float] = field(default_factory=lambda: deque(maxlen=32))  # the times of the last frames
 
     def finish(self, frame: Frame) -> None:
         self.frames += 1
@@ -32,11 +32,13 @@ class Status:
     @property
     def fps(self) -> float:
         times = self._finished.copy()
-        running = self.state == "connected" and len(times) > 1 and times[-1] > times[0]
-        return (len(times) - 1) / (times[-1] - times[0]) if running else 0.0
+        if self.state != "connected" or len(times) < 2 or times[-1] <= times[0]:
+            return 0.0
+        return (len(times) - 1) / (times[-1] - times[0])
 
     def connect(self) -> None:
-        self.state, self.problem = "connected", ""
+        self.state = "connected"
+        self.problem = ""
         self._finished.clear()
 
     def __str__(self) -> str:

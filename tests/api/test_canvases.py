@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from detrt import Detector, DetrtError
-from detrt.api.models.canvases import Canvases
-from detrt.api.run import _sizes_to_fit
+from detrt.api.models.canvases import Canvases, frame_sizes
 from detrt.core.canvas import ResizeRule
 from detrt.video.capture.settings import SourceSettings
 from detrt.video.sources import Frame, Source, find_sources
@@ -29,7 +28,7 @@ def test_cameras_of_two_shapes_share_one_canvas_from_the_start(monkeypatch):
         stop.wait()
 
     monkeypatch.setattr(Source, "frames", frames)
-    canvases = Canvases(RULE, _sizes_to_fit(find_sources(["0", "1"], SourceSettings()), wait=False), backend)
+    canvases = Canvases(RULE, frame_sizes(find_sources(["0", "1"], SourceSettings()), wait=False), backend)
     assert [canvases.backend_for(size, live=True).manifest.canvas for size in sizes.values()] == [(1344, 800)] * 2
     assert len(canvases.backends) == 1
 

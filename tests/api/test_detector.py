@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from detrt import Detector, DetrtError
+from detrt.core.files import SAMPLE_PHOTO
 from detrt.core.matching import pairwise_iou
 from tests.doubles.timed_backend import TimedBackend
 from tests.support import shapes
@@ -131,3 +132,25 @@ def test_a_generator_is_read_as_it_is_needed_and_may_reuse_its_buffer(monkeypatc
     monkeypatch.setattr("detrt.api.models.backends.open_backend", lambda *_: backend)
     assert len(Detector("none.onnx", backend="cpu").batch(frames())) == 10
     assert seen == list(range(10))
+
+
+@pytest.mark.parametrize("moment", ["submitting", "waiting"])
+@pytest.mark.parametrize("method", ["__call__", "submit", "batch", "stream"])
+def test_every_method_names_keywords_in_its_errors(monkeypatch, method, moment):
+    def fail(*_):
+        raise DetrtError("Leave out --precision.")
+
+    backend = TimedBackend()
+    backend.submit = fail if moment == "submitting" else lambda frames: fail
+    monkeypatch.setattr("detrt.api.models.backends.open_backend", lambda *_: backend)
+    monkeypatch.setattr("detrt.core.wording._keeps_flags", False)
+    detect = Detector("none.onnx", backend="cpu")
+    frame = np.zeros((9, 9, 3), np.uint8)
+    calls = {
+        "__call__": lambda: detect(frame),
+        "submit": lambda: detect.submit(frame)(),
+        "batch": lambda: detect.batch([frame]),
+        "stream": lambda: list(detect.stream(SAMPLE_PHOTO)),
+    }
+    with pytest.raises(DetrtError, match=r"^Leave out precision\.$"):
+        calls[method]()

@@ -75,7 +75,7 @@ def test_an_image_gives_what_the_api_gives(detrt, tiny_onnx, scenes, tmp_path):
         ("tiny.onnx clip.mp4 --classes disc,car -o old.jsonl", "no class 'car'"),
         ("tiny.onnx clip.mp4 --conf 50", "between 0 and 1"),
         ("tiny.onnx clip.mp4 --show", "needs a display"),
-        ("tiny.onnx clip.mp4 --flip sideways", "Choose one of: none, horizontal"),
+        ("tiny.onnx clip.mp4 --flip sideways", "--flip is sideways. Choose none, horizontal"),
         ("tiny.onnx clip.mp4 --web-address 0.0.0.0:0", "needs a token"),
         ("tiny.onnx clip.mp4 --backend tensorrt", "no NVIDIA GPU"),
     ],

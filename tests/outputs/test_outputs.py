@@ -2,24 +2,24 @@ import errno
 import itertools
 import os
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from detrt.api import run as run_module
-from detrt.api.run import run
+from detrt import Detector
 from detrt.core.errors import DetrtError
-from detrt.outputs import files, lanes
+from detrt.outputs import files, writers
 from detrt.outputs.base import Output
-from detrt.outputs.lanes import Lane
 from detrt.outputs.names import Protected
 from detrt.outputs.plan import plan_outputs
+from detrt.outputs.writers import OutputWriter
 from detrt.video.capture.settings import SourceSettings
-from detrt.video.sources import Source
+from detrt.video.sources import IMAGE_SUFFIXES, Source, read_image
 from tests.support.cameras import Camera, until
 from tests.support.commands import decode, lines, write_video
-from tests.support.results import PICTURE, result
+from tests.support.results import PICTURE, result, run_on_double
 
 CAMERA = Source.parse("0")
 
@@ -88,12 +88,24 @@ def test_what_cannot_work_is_refused_in_advance(tmp_path, target, sources, segme
         )
 
 
+@pytest.mark.parametrize("suffix", sorted(IMAGE_SUFFIXES))
+def test_an_image_of_any_kind_is_written_or_else_refused_in_advance(suffix):
+    try:
+        (output,) = plan_outputs([f"{{frame}}{suffix}"], [CAMERA], Protected([]), None, ())
+    except DetrtError as error:
+        assert ".jpg or .png" in str(error)
+        assert suffix in (".heic", ".heif", ".hif", ".jfif", ".gif", ".avif", ".apng")
+    else:
+        output.write(result(0))
+        assert read_image(Path(f"000000{suffix}")).shape == PICTURE.shape
+
+
 def test_each_video_gets_its_own_file_and_a_partial_name_never_replaces_an_input(backend, tmp_path):
     backend()
     before = [
         write_video(tmp_path / name, count).read_bytes() for name, count in (("a.mp4", 3), ("a-out.partial.mp4", 5))
     ]
-    run("none.onnx", ["a.mp4", "a-out.partial.mp4"], ["{source}-out.mp4"], False, backend="cpu")
+    run_on_double(["a.mp4", "a-out.partial.mp4"], ["{source}-out.mp4"])
     assert [len(decode(name)) for name in ("a-out.mp4", "a-out.partial-out.mp4")] == [3, 5]
     assert [(tmp_path / name).read_bytes() for name in ("a.mp4", "a-out.partial.mp4")] == before
     data = (tmp_path / "a-out.mp4").read_bytes()
@@ -111,13 +123,13 @@ class Stuck(Output):
 
 
 def test_a_slow_output_skips_live_frames_and_says_so_once(caplog):
-    lane = Lane(Stuck(), live=True)
+    writer = OutputWriter(Stuck(), live=True)
     for index in range(100):
-        lane.put(result(index / 10))
-    lane.output.free.set()
-    lane.end(True)
-    lane.join(None)
-    assert lane.skipped == 100 - len(lane.output.written) > 90
+        writer.put(result(index / 10))
+    writer.output.free.set()
+    writer.end(True)
+    writer.join(None)
+    assert writer.skipped == 100 - len(writer.output.written) > 90
     assert caplog.text.count("stuck.mp4 cannot keep up") == 1
 
 
@@ -132,45 +144,46 @@ def test_a_full_disk_leaves_a_readable_file_and_recording_resumes(monkeypatch, t
             raise OSError(errno.ENOSPC, "No space left on device")
 
     def feed_until(condition):
-        until(lambda: lane.put(result(next(moments) / 2)) or condition())
+        until(lambda: writer.put(result(next(moments) / 2)) or condition())
 
     monkeypatch.setattr(files, "_write_all", write_what_fits)
-    monkeypatch.setattr(lanes, "RETRY_SECONDS", 0.05)
-    lane = Lane(*plan_outputs([name], [CAMERA], Protected([]), None, ()), live=True)
-    feed_until(lambda: lane.problem and lane.skipped > 10)
+    monkeypatch.setattr(writers, "RETRY_SECONDS", 0.05)
+    writer = OutputWriter(*plan_outputs([name], [CAMERA], Protected([]), None, ()), live=True)
+    feed_until(lambda: writer.problem and writer.skipped > 10)
     room[0] = 1 << 30
-    feed_until(lambda: not lane.problem)
-    lane.end(True)
-    lane.join(None)
+    feed_until(lambda: not writer.problem)
+    writer.end(True)
+    writer.join(None)
     assert caplog.text.count(f"Cannot write {name}: No space left on device") == 1
     assert names(tmp_path) == [name.replace(".", "-2."), name]
     assert all(read(file) for file in tmp_path.iterdir())
 
 
 def test_the_last_frames_before_an_outage_reach_the_disk(monkeypatch):
-    monkeypatch.setattr(lanes, "_SILENT_SECONDS", 0.01)
-    lane = Lane(*plan_outputs(["a.mp4"], [CAMERA], Protected([]), None, ()), live=True)
+    monkeypatch.setattr(writers, "_SILENT_SECONDS", 0.01)
+    writer = OutputWriter(*plan_outputs(["a.mp4"], [CAMERA], Protected([]), None, ()), live=True)
     for item in map(result, [0, 0.1, 0.2]):
-        lane.put(item)
+        writer.put(item)
     item.status.state = "disconnected"
     until(lambda: Path("a.mp4").exists() and b"mdat" in Path("a.mp4").read_bytes())
     assert len(decode("a.mp4")) == 3
-    lane.end(True)
-    lane.join(None)
+    writer.end(True)
+    writer.join(None)
 
 
 def test_a_stopped_run_does_not_replace_a_whole_file(backend, tmp_path, monkeypatch):
-    def interrupt(*arguments):
-        yield next(batch for batch in delivered(*arguments[:4], False) if batch)
+    def interrupted(detector, feeds):
+        with closing(results(detector, feeds)) as batches:
+            yield next(batch for batch in batches if batch)
         raise KeyboardInterrupt
 
     backend()
-    delivered = run_module._delivered
-    monkeypatch.setattr(run_module, "_delivered", lambda *arguments, watched: interrupt(*arguments))
+    results = Detector.results
+    monkeypatch.setattr(Detector, "results", interrupted)
     write_video(tmp_path / "clip.mp4", 5)
     (tmp_path / "old.jsonl").write_text("whole")
     with pytest.raises(KeyboardInterrupt):
-        run("none.onnx", ["clip.mp4"], ["old.jsonl", "new.jsonl"], False, overwrite=True, backend="cpu")
+        run_on_double(["clip.mp4"], ["old.jsonl", "new.jsonl"], overwrite=True)
     assert (tmp_path / "old.jsonl").read_text() == "whole"
     assert len(lines(tmp_path / "old.partial.jsonl")) == len(lines(tmp_path / "new.jsonl")) == 1
 
@@ -184,7 +197,7 @@ def test_a_file_beside_a_camera_is_finished_when_it_ends(backend, tmp_path):
     backend(watch=stop_when_finished)
     write_video(tmp_path / "clip.mp4", 5)
     with Camera("mjpeg", PICTURE) as camera, pytest.raises(DetrtError, match=r"'clip-out\.mp4'"):
-        run("none.onnx", [camera.url, "clip.mp4"], ["{source}-out.mp4"], False, backend="cpu")
+        run_on_double([camera.url, "clip.mp4"], ["{source}-out.mp4"])
     assert len(decode("clip-out.mp4")) == 5
 
 

@@ -6,11 +6,10 @@ import numpy as np
 import PIL.Image
 import pytest
 
-from detrt.api.run import run
 from detrt.core.errors import DetrtError
 from detrt.outputs.ownership import marked
 from tests.support.commands import write_video
-from tests.support.results import PICTURE
+from tests.support.results import PICTURE, run_on_double
 
 
 @pytest.fixture(autouse=True)
@@ -45,13 +44,13 @@ def test_run_replaces_its_own_files_and_others_only_if_told(source, target, file
     write_foreign(path := Path(file))
     theirs = path.read_bytes()
     with pytest.raises(DetrtError, match=f"{file} exists.*--overwrite"):
-        run("none.onnx", [source], [target], False, backend="cpu")
+        run_on_double([source], [target])
     assert path.read_bytes() == theirs
-    run("none.onnx", [source], [target], False, backend="cpu", overwrite=True)
+    run_on_double([source], [target], overwrite=True)
     first = path.read_bytes()
-    run("none.onnx", [source], [target], False, backend="cpu", conf=1)
+    run_on_double([source], [target], conf=1)
     assert theirs != first != path.read_bytes()
-    run("none.onnx", [source], [target], False, backend="cpu")
+    run_on_double([source], [target])
 
 
 def test_a_file_that_appears_during_the_run_is_kept_and_so_is_the_work(backend):
@@ -63,14 +62,14 @@ def test_a_file_that_appears_during_the_run_is_kept_and_so_is_the_work(backend):
     backend(watch=appear)
     write_video(Path("long.mp4"), 1210, (64, 64))
     with pytest.raises(DetrtError, match="did not write it"):
-        run("none.onnx", ["long.mp4"], ["a.jsonl"], False, backend="cpu")
+        run_on_double(["long.mp4"], ["a.jsonl"])
     assert Path("a.jsonl").read_text() == "theirs"
     assert len(Path("a.partial.jsonl").read_text().splitlines()) == 1210
 
 
 def test_an_input_is_never_replaced():
     with pytest.raises(DetrtError, match="also an input"):
-        run("none.onnx", ["photo.png"], ["photo.png"], False, backend="cpu", overwrite=True)
+        run_on_double(["photo.png"], ["photo.png"], overwrite=True)
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".bmp", ".webp", ".tif"])

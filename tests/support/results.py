@@ -6,6 +6,8 @@ from datetime import datetime, timedelta, timezone
 
 import numpy as np
 
+from detrt.api.arguments import RunArguments
+from detrt.api.run import run
 from detrt.runtime.pipeline import Result
 from detrt.video.sources import Frame
 from detrt.video.status import Status
@@ -21,6 +23,11 @@ def result(moment, image=PICTURE):
     frame = Frame(image, "0", round(10 * moment), moment, 10, NOON + timedelta(seconds=moment), 1000 + moment)
     found = scattered((160, 120), 0, np.random.default_rng(0))
     return Result(frame, found, found, Status("0", True), 10, 0.05)
+
+
+def run_on_double(sources, outputs, **options):
+    """`detrt run` in this process, once the `backend` fixture has replaced the model."""
+    run(RunArguments("none.onnx", sources, outputs=outputs, backend="cpu", **options))
 
 
 TOKEN = "0123456789+abcdef"

@@ -128,7 +128,7 @@ def with_stand_ins(pipeline):
 
 
 def test_the_jetson_pipelines_run_with_software_in_place_of_nvidias_elements(system_opencv, rtsp):
-    (csi,) = Source.parse("csi://1", SourceSettings((64, 48), 29.97)).jobs()
+    (csi,) = Source.parse("csi://1", SourceSettings(resolution=(64, 48), fps=29.97)).jobs()
     np.testing.assert_array_equal(first_image(with_stand_ins(csi.address)), np.full((48, 64, 3), (255, 0, 0)))
     decoded = first_image(with_stand_ins(gstreamer.jetson_rtsp(Source.parse(rtsp.url).address)))
     np.testing.assert_allclose(decoded[60, 80], PICTURE[60, 80], atol=6)

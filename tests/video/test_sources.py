@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from detrt.core.errors import DetrtError
+from detrt.video.capture.process import CapturedFrame
 from detrt.video.capture.settings import SourceSettings
 from detrt.video.sources import Source, find_sources
 from tests.support.commands import write_video
@@ -97,7 +98,7 @@ def test_a_toml_file_as_notepad_saves_it(tmp_path):
     (tmp_path / "a.TOML").write_text(f"{text}[old]\nsource = 'clip.mp4'", "utf-8-sig", newline="\r\n")
     assert [(s.name, s.slug, s.address, s.settings) for s in found(tmp_path / "a.TOML", fps=9)] == [
         ("玄関 door", "玄関_door", "rtsp://me:p%40ss@127.0.0.1/1", SourceSettings(fps=9, flip="180")),
-        ("usb", "usb", "/dev/video0", SourceSettings((640, 480), 5)),
+        ("usb", "usb", "/dev/video0", SourceSettings(resolution=(640, 480), fps=5)),
         ("old", "old", str(tmp_path / "clip.mp4"), SourceSettings(fps=9)),
     ]
 
@@ -148,7 +149,7 @@ def test_the_hardware_decoder_is_not_blamed_for_an_outage(monkeypatch):
         readers.append(job.reader)
         if len(readers) == 1:
             raise DetrtError("It is down.")
-        yield np.zeros((2, 2, 3), np.uint8), 0, 0.0, 30.0
+        yield CapturedFrame(np.zeros((2, 2, 3), np.uint8), 0, 0.0, 30.0)
 
     readers = []
     monkeypatch.setattr("detrt.video.sources.source.capture", capture)

@@ -1,6 +1,7 @@
 """A video's frames are what a player shows, when it shows them."""
 
 import itertools
+import re
 import struct
 import threading
 import time
@@ -14,7 +15,7 @@ import numpy as np
 import pytest
 
 from detrt.core.errors import DetrtError
-from detrt.video.capture.display import Display
+from detrt.video.decoding.display import Display
 from detrt.video.feeds import Feeds
 from detrt.video.sources import Source
 from detrt.video.sources.losses import DamagedError
@@ -262,7 +263,66 @@ def test_a_recording_that_starts_between_key_frames_says_so(tmp_path, caplog):
     data = write(tmp_path / "a.h264", moving(20), options={"g": "10", "bf": "0", "sc_threshold": "0"}).read_bytes()
     (path := tmp_path / "late.h264").write_bytes(data[data.index(b"\0\0\0\1\x41") :])
     assert len(read(path)) == 10
-    assert f"{path} starts 9 frame(s) before its first key frame" in caplog.text
+    assert f"{path} starts between key frames, so its first 9 frame(s) cannot be decoded" in caplog.text
+
+
+OPEN_GOP = "open-gop=1:keyint=10:min-keyint=10:bframes=3:b-adapt=0:scenecut=0"
+
+
+def cut_at_packet(path, number):
+    with av.open(path) as container:
+        position = list(container.demux())[number].pos
+    (late := path.with_stem("late")).write_bytes(path.read_bytes()[position:])
+    return late
+
+
+def transport_stream(path, codec, parameters, count=60):
+    with av.open(path, "w") as container:
+        stream = container.add_stream(codec, 10, {f"{codec.removeprefix('lib')}-params": parameters})
+        stream.codec_context.height, stream.codec_context.width = CHART.shape[:2]
+        encode(container, stream, moving(count))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("codec", "parameters"),
+    [("libx264", "intra-refresh=1:keyint=10:bframes=0"), ("libx264", OPEN_GOP), ("libx265", OPEN_GOP)],
+)
+def test_every_frame_that_a_late_start_costs_is_counted(tmp_path, caplog, codec, parameters):
+    whole = transport_stream(tmp_path / "a.ts", codec, parameters)
+    assert len(read(whole)) == 60
+    assert not caplog.text
+    lost = 60 - 13 - len(read(cut_at_packet(whole, 13)))
+    assert lost > 0
+    (warning,) = caplog.messages
+    assert f"its first {lost} frame(s) cannot be decoded" in warning
+
+
+def test_frames_that_the_decoder_drops_later_on_are_counted(tmp_path, caplog):
+    whole = transport_stream(tmp_path / "a.hevc", "libx265", OPEN_GOP)
+    late = cut_at_packet(whole, 13)  # with no display times, those after its first key frame are missed at the start
+    lost = 60 - 13 - len(read(late))
+    assert sum(map(int, re.findall(r"(\d+) frame\(s\)", caplog.text))) == lost
+
+
+@pytest.mark.parametrize("flags", ["frag_keyframe+empty_moov", "frag_keyframe+empty_moov+default_base_moof"])
+@pytest.mark.parametrize("b_frames", ["0", "2"])
+def test_joined_fragmented_mp4s_lose_no_frame(tmp_path, caplog, flags, b_frames):
+    with av.open(path := tmp_path / "a.mp4", "w", options={"movflags": flags}) as container:
+        frames = moving(25)
+        encode(container, add_stream(container, frames[0], options={"g": "10", "bf": b_frames}), frames)
+    once = read(path)
+    path.write_bytes(path.read_bytes() * 2)
+    twice = read(path)
+    assert [frame.time for frame in twice] == tenths(range(50))
+    np.testing.assert_array_equal([frame.image for frame in twice], [frame.image for frame in once] * 2)
+    assert not caplog.text
+
+
+def test_what_an_edit_list_hides_at_the_start_stays_hidden(tmp_path, caplog):
+    path = write(tmp_path / "a.mp4", moving(20), range(-5, 15))
+    assert times(path) == tenths(range(15))
+    assert not caplog.text
 
 
 def test_an_avi_cut_short_is_named(tmp_path):

@@ -1,4 +1,4 @@
-"""Serves the board over HTTP, read-only."""
+"""Serves the dashboard over HTTP, read-only."""
 
 import hmac
 import ipaddress
@@ -18,7 +18,7 @@ from typing import Any
 from urllib.parse import parse_qs
 
 from detrt.core.errors import DetrtError
-from detrt.outputs.web.board import Board
+from detrt.outputs.web.dashboard import Dashboard
 from detrt.outputs.web.metrics import metrics
 
 log = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ class _Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def _answer(self, path: str, query: dict[str, list[str]]) -> tuple[int, str, bytes]:
-        board, token = self.server.board, self.server.token
+        dashboard, token = self.server.dashboard, self.server.token
         given = self.headers.get("Authorization", "").removeprefix("Bearer ") or query.get("token", [""])[0]
         host = re.sub(r":\d+$", "", self.headers.get("Host", "localhost")).strip("[]").lower()
         if token and path != "/page.js" and not hmac.compare_digest(given.encode(), token.encode()):
@@ -70,13 +70,13 @@ class _Handler(BaseHTTPRequestHandler):
         if path in _FILES:
             return 200, _FILES[path][1], Path(__file__).with_name(_FILES[path][0]).read_bytes()
         if path == "/state":
-            return 200, "application/json", json.dumps(board.state(query.get("seen", []))).encode()
+            return 200, "application/json", json.dumps(dashboard.state(query.get("seen", []))).encode()
         if path == "/healthz":
-            problems = board.problems()
+            problems = dashboard.problems()
             report = {"healthy": not problems, "problems": problems}
             return 503 if problems else 200, "application/json", json.dumps(report).encode()
         if path == "/metrics":
-            return 200, "text/plain; version=0.0.4", metrics(board)
+            return 200, "text/plain; version=0.0.4", metrics(dashboard)
         return 404, "text/plain", b"There are /, /healthz and /metrics.\n"
 
     def log_message(self, format: str, *args: Any) -> None:
@@ -87,9 +87,9 @@ class _Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
     request_queue_size = MAX_CONNECTIONS
 
-    def __init__(self, host: str, port: int, board: Board, token: str) -> None:
+    def __init__(self, host: str, port: int, dashboard: Dashboard, token: str) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        self.board, self.token, self.connections = board, token, set[Any]()
+        self.dashboard, self.token, self.connections = dashboard, token, set[Any]()
         super().__init__((host, port), _Handler)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
@@ -106,7 +106,7 @@ class _Server(socketserver.ThreadingTCPServer):
 
 
 @contextmanager
-def serving(board: Board, address: str) -> Iterator[str]:
+def serving(dashboard: Dashboard, address: str) -> Iterator[str]:
     """`address` is [HOST:]PORT. Yields the page's URL."""
     parts = re.fullmatch(r"(?:([\w.-]+|\[[\da-fA-F:.]+\]):)?(\d{1,5})", address)
     if not parts or int(parts[2]) > 65535:
@@ -119,7 +119,7 @@ def serving(board: Board, address: str) -> Iterator[str]:
             "Set one: export DETRT_TOKEN=$(openssl rand -hex 16)"
         )
     try:
-        server = _Server(host, int(parts[2]), board, token)
+        server = _Server(host, int(parts[2]), dashboard, token)
     except OSError as error:
         raise DetrtError(f"Cannot serve on {address}: {error.strerror}. Choose another --web-address.") from error
     with server:

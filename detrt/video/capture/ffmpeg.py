@@ -9,9 +9,10 @@ from typing import Any
 from detrt.core.background import in_background
 from detrt.core.detections import MAX_FRAME_PIXELS
 from detrt.core.errors import DetrtError
-from detrt.video.capture.display import Display, main_stream
-from detrt.video.capture.interlacing import deinterlaced
-from detrt.video.capture.job import NOTICE_MARK, Job, Shot
+from detrt.video.capture.job import NOTICE_MARK, CaptureJob, RawFrame
+from detrt.video.decoding.containers import main_stream, open_input
+from detrt.video.decoding.display import Display
+from detrt.video.decoding.interlacing import deinterlaced
 
 _MAX_LAG = 1.0  # seconds that a packet may wait for the decoder
 _MAX_PACKETS = 512
@@ -21,14 +22,6 @@ _OPTIONS = {
     "fpsprobesize": "0",
     "analyzeduration": "500000",
 }
-
-
-def open_input(address: str, **options: Any) -> Any:
-    import av
-
-    if hasattr(av.container.Container, "metadata_errors"):  # older releases fail on a title that is not UTF-8
-        options["metadata_errors"] = "replace"
-    return av.open(address, **options)
 
 
 def decode_in_time(packets: Iterable[tuple[float, Any]]) -> Generator[tuple[float, Any], None, None]:
@@ -41,38 +34,57 @@ def decode_in_time(packets: Iterable[tuple[float, Any]]) -> Generator[tuple[floa
 
     skipping = False
     for arrived, packet in packets:
-        skipping = time.monotonic() - arrived > _MAX_LAG or (skipping and not packet.is_keyframe)
+        is_late = time.monotonic() - arrived > _MAX_LAG
+        awaits_key_frame = skipping and not packet.is_keyframe
+        skipping = is_late or awaits_key_frame
         with suppress(InvalidDataError):  # one damaged packet is no reason to hang up
             for frame in [None] if skipping else packet.decode():
                 yield arrived, frame
 
 
-def shots(job: Job) -> Generator[Shot, None, None]:
+def _live_stream(container: Any, address: str) -> Any:
+    """The container's video stream, set up for the least delay."""
+    import av
+
+    count = len(container.streams.video)
+    if not count:
+        raise DetrtError("It sends no video. Check the stream's path.")
+    has_an_end = (container.duration or 0) > av.time_base / 10
+    if has_an_end and address.startswith("http"):
+        raise DetrtError("It is a file, not a live stream. Download it first, so that no frame is lost.")
+    stream = main_stream(container)
+    if count > 1:
+        notice = f"It sends {count} video streams; all but stream {stream.index} are left out."
+        print(f"\n{NOTICE_MARK}{notice}", flush=True)
+    stream.codec_context.thread_type = "SLICE"  # each frame thread would hold back one frame
+    stream.codec_context.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
+    return stream
+
+
+def _decoded(container: Any, stream: Any) -> Generator[RawFrame, None, None]:
+    display = Display(stream)
+    rate = float(stream.average_rate or stream.guessed_rate or 0)
+
+    def tagged(packets: Iterable[tuple[float, Any]]) -> Generator[tuple[tuple[float, Any], Any], None, None]:
+        for arrived, frame in decode_in_time(packets):
+            properties = None if frame is None else display.follow(frame)
+            yield (arrived, properties), frame
+
+    stamped = ((time.monotonic(), packet) for packet in container.demux(stream))
+    with closing(in_background(stamped, depth=_MAX_PACKETS)) as packets:
+        for (arrived, properties), frame in deinterlaced(tagged(packets)):
+            pixels = None if frame is None else partial(display.show, frame, properties)
+            yield RawFrame(arrived, rate, pixels)
+
+
+def raw_frames(job: CaptureJob) -> Generator[RawFrame, None, None]:
     import av
     from av.codec.hwaccel import HWAccel
 
     try:
         hwaccel = HWAccel("cuda", allow_software_fallback=False) if job.reader == "nvdec" else None
         with open_input(job.address, options=_OPTIONS, hwaccel=hwaccel) as container:
-            if not container.streams.video:
-                raise DetrtError("It sends no video. Check the stream's path.")
-            if job.address.startswith("http") and (container.duration or 0) > av.time_base / 10:
-                raise DetrtError("It is a file, not a live stream. Download it first, so that no frame is lost.")
-            stream = main_stream(container)
-            if (count := len(container.streams.video)) > 1:
-                print(
-                    f"\n{NOTICE_MARK}It sends {count} video streams; all but stream {stream.index} are left out.",
-                    flush=True,
-                )
-            display = Display(stream)
-            stream.codec_context.thread_type = "SLICE"  # each frame thread would hold back one frame
-            stream.codec_context.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
-            rate = float(stream.average_rate or stream.guessed_rate or 0)
-            stamped = ((time.monotonic(), packet) for packet in container.demux(stream))
-            with closing(in_background(stamped, depth=_MAX_PACKETS)) as packets:
-                tagged = (((at, frame and display.follow(frame)), frame) for at, frame in decode_in_time(packets))
-                for (arrived, look), frame in deinterlaced(tagged):
-                    yield Shot(arrived, rate, frame and partial(display.show, frame, look))
+            yield from _decoded(container, _live_stream(container, job.address))
     except (av.HTTPUnauthorizedError, av.HTTPForbiddenError) as error:
         raise DetrtError("It refused the user name or password. Check both.") from error
     except av.HTTPNotFoundError as error:

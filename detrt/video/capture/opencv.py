@@ -13,7 +13,7 @@ import cv2
 
 from detrt.core.detections import Image
 from detrt.core.errors import DetrtError
-from detrt.video.capture.job import Job, Shot
+from detrt.video.capture.job import CaptureJob, RawFrame
 
 _VIDIOC_REQBUFS = 0xC0145608
 _NO_BUFFERS = struct.pack("5I", 0, 1, 1, 0, 0)  # count 0, video capture, memory-mapped
@@ -45,7 +45,7 @@ def require_camera(path: str) -> None:
         ) from error
 
 
-def _open_camera(job: Job) -> Any:
+def _open_camera(job: CaptureJob) -> Any:
     require_camera(job.address)
     camera = cv2.VideoCapture(job.address, cv2.CAP_V4L2)
     if job.settings.resolution or job.settings.fps:  # USB 2 carries large or fast modes only as JPEG
@@ -58,7 +58,7 @@ def _open_camera(job: Job) -> Any:
     return camera
 
 
-def _open_pipeline(job: Job) -> Any:
+def _open_pipeline(job: CaptureJob) -> Any:
     if not cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
         raise DetrtError(
             f"OpenCV {cv2.__version__} in {cv2.__file__} was built without GStreamer, as pip's wheels are. "
@@ -74,13 +74,14 @@ def _in_colour(image: Image) -> Image:
     return image
 
 
-def shots(job: Job) -> Generator[Shot, None, None]:
+def raw_frames(job: CaptureJob) -> Generator[RawFrame, None, None]:
     capture = _open_camera(job) if job.reader == "v4l2" else _open_pipeline(job)
     try:
         rate = capture.get(cv2.CAP_PROP_FPS)
         while capture.grab():
-            captured, (delivered, image) = time.monotonic(), capture.retrieve()
+            captured = time.monotonic()
+            delivered, image = capture.retrieve()
             if delivered:
-                yield Shot(captured, rate, partial(_in_colour, image))
+                yield RawFrame(captured, rate, partial(_in_colour, image))
     finally:
         capture.release()

@@ -7,21 +7,21 @@ import re
 import signal
 import socket
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Generator
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
+from detrt.core.bootstrap import python_command
 from detrt.core.detections import Image
 from detrt.core.errors import DetrtError
 from detrt.video.capture import gstreamer
-from detrt.video.capture.job import ERROR_MARK, HEADER, NOTICE_MARK, REQUEST, Job
+from detrt.video.capture.job import ERROR_MARK, HEADER, NOTICE_MARK, REQUEST, SECONDS_TO_EXIT, CaptureJob, FrameHeader
 from detrt.video.capture.memory import BufferPool, FrameBuffer
 from detrt.video.capture.passwords import hidden
-from detrt.video.capture.worker import SECONDS_TO_LEAVE
 
 log = logging.getLogger(__name__)
 
@@ -32,20 +32,28 @@ _KEPT_OUTPUT = 1 << 17
 _ENVIRONMENT = {"OPENCV_LOG_LEVEL": "WARNING", "LANGUAGE": "en", "OPENBLAS_NUM_THREADS": "1"}
 
 
+class CapturedFrame(NamedTuple):
+    image: Image
+    number: int  # within its connection
+    captured: float  # on the monotonic clock
+    rate: float
+
+
 def command() -> list[str]:
-    """The process imports from where this one does. Its job goes through stdin, which `ps` does not show."""
-    start = f"import sys; sys.path[:] = {list(map(str, sys.path))!r}"
-    return [sys.executable, "-c", f"{start}; from detrt.video.capture.worker import main; main()"]
+    """The job goes through stdin and not here, where `ps` would show its password."""
+    return python_command("from detrt.video.capture.worker import main; main()")
 
 
-def _environment(job: Job) -> dict[str, str]:
+def _environment(job: CaptureJob) -> dict[str, str]:
     headless = job.reader == "gstreamer" and gstreamer.is_headless(job.address)
     return (gstreamer.headless_environment() if headless else dict(os.environ)) | _ENVIRONMENT
 
 
-class _Process:
-    def __init__(self, job: Job, stop: threading.Event) -> None:
-        self._job, self._stop, self._output = job, stop, b""
+class _CaptureProcess:
+    def __init__(self, job: CaptureJob, stop: threading.Event) -> None:
+        self._job = job
+        self._stop = stop
+        self._output = b""  # the end of what it printed
         self._channel, theirs = socket.socketpair()
         with theirs:
             self._child = subprocess.Popen(
@@ -59,12 +67,13 @@ class _Process:
                 start_new_session=True,  # Ctrl-C is for us
             )
         assert self._child.stdin and self._child.stdout
-        self._input, self._printed = self._child.stdin, self._child.stdout
-        os.set_blocking(self._printed.fileno(), False)
+        self._stdin = self._child.stdin
+        self._stdout = self._child.stdout
+        os.set_blocking(self._stdout.fileno(), False)
         self._channel.settimeout(_POLL_SECONDS)
         self._pool = BufferPool()
         with suppress(BrokenPipeError):  # `receive` will find it dead
-            self._input.write(pickle.dumps(job))
+            self._stdin.write(pickle.dumps(job))
 
     def receive(self, count: int, seconds: float) -> tuple[bytearray, list[int]]:
         """`count` bytes, and the descriptors that came with them.
@@ -92,27 +101,29 @@ class _Process:
             descriptors += attached
         return message, descriptors
 
-    def next_frame(self, seconds: float) -> tuple[Image, int, float, float]:
+    def next_frame(self, seconds: float) -> CapturedFrame:
         number, anew = self._pool.choose()
         try:
             self._channel.sendall(REQUEST.pack(number, anew))
-            header, descriptors = self.receive(HEADER.size, seconds)
+            message, descriptors = self.receive(HEADER.size, seconds)
         except ConnectionError:
             raise EOFError from None
-        width, height, index, captured, rate, shared = HEADER.unpack(header)
-        shape = height, width, 3
+        header = FrameHeader(*HEADER.unpack(message))
+        shape = header.height, header.width, 3
         for descriptor in descriptors:
             try:
                 self._pool.replace(number, FrameBuffer(descriptor, shape))
             finally:
                 os.close(descriptor)
-        if shared:
-            return self._pool.lend(number), index, captured, rate
-        pixels, _ = self.receive(3 * width * height, seconds)
-        return np.frombuffer(pixels, np.uint8).reshape(shape), index, captured, rate
+        if header.shared:
+            image = self._pool.lend(number)
+        else:
+            pixels, _ = self.receive(3 * header.width * header.height, seconds)
+            image = np.frombuffer(pixels, np.uint8).reshape(shape)
+        return CapturedFrame(image, header.number, header.captured, header.rate)
 
     def _gather_output(self) -> None:
-        if printed := self._printed.read(1 << 16):
+        if printed := self._stdout.read(1 << 16):
             self._output = (self._output + printed)[-_KEPT_OUTPUT:]
 
     def notices(self) -> list[str]:
@@ -120,19 +131,19 @@ class _Process:
         return re.findall(f"^{NOTICE_MARK}(.*)", self._output.decode(errors="replace"), re.MULTILINE)
 
     def close(self) -> None:
-        if self._printed.closed:
+        if self._stdout.closed:
             return
         self._pool.close()
         self._channel.close()
-        self._input.close()
+        self._stdin.close()
         try:
-            self._child.wait(SECONDS_TO_LEAVE)
+            self._child.wait(SECONDS_TO_EXIT)
         except subprocess.TimeoutExpired:
             self._child.kill()
             with suppress(subprocess.TimeoutExpired):  # stuck in a driver; subprocess reaps it later
-                self._child.wait(SECONDS_TO_LEAVE)
+                self._child.wait(SECONDS_TO_EXIT)
         self._gather_output()
-        self._printed.close()
+        self._stdout.close()
 
     def cause(self, seen: str) -> str:
         """Why the closed process failed: in its own words if it left any, else `seen`."""
@@ -152,19 +163,19 @@ class _Process:
         return "It sends no more frames. Check the camera and its connection."
 
 
-def capture(job: Job, stop: threading.Event) -> Generator[tuple[Image, int, float, float], None, None]:
-    """Yields image, index, capture time and rate. Ends when `stop` is set, and else only with a DetrtError."""
-    process, seconds = _Process(job, stop), 2 * job.settings.timeout
+def capture(job: CaptureJob, stop: threading.Event) -> Generator[CapturedFrame, None, None]:
+    """The frames of one connection. Ends when `stop` is set, and else only with a DetrtError."""
+    process = _CaptureProcess(job, stop)
     try:
-        process.receive(1, _SECONDS_TO_START)
-        first = process.next_frame(seconds)
+        process.receive(1, _SECONDS_TO_START)  # its imports are done
+        first = process.next_frame(2 * job.settings.timeout)  # it has to connect too
         for notice in process.notices():
             log.warning("%s: %s", job.name, notice)
         yield first
         del first  # or its buffer would be held for good
-        seconds = job.settings.timeout + (1 / job.settings.fps if job.settings.fps else 0)
+        period = 1 / job.settings.fps if job.settings.fps else 0
         while True:
-            yield process.next_frame(seconds)
+            yield process.next_frame(job.settings.timeout + period)
     except (EOFError, TimeoutError) as error:
         process.close()
         if not stop.is_set():

@@ -1,4 +1,4 @@
-"""What a user may ask of a source: resolution, rate, flip and patience."""
+"""Applies a source's options to its frames: resolution, rate and flip."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -36,7 +36,11 @@ class SourceSettings(SourceOptions):
         except DetrtError as error:
             raise DetrtError(in_keywords(str(error), SourceOptions)) from None
 
+    def thinned_rate(self, rate: float) -> float:
+        return min(rate, self.fps) if self.fps else rate
+
     def adjust(self, image: Image) -> Image:
+        """Shrinks `image` to the resolution, and flips it."""
         if self.resolution and (image.shape[1] > self.resolution[0] or image.shape[0] > self.resolution[1]):
             image = fit_within(image, self.resolution)
         return _FLIPS[self.flip](image)

@@ -4,8 +4,6 @@ import os
 import pickle
 import socket
 import sys
-import threading
-import time
 from collections.abc import Generator
 from contextlib import closing, suppress
 
@@ -13,22 +11,27 @@ import cv2
 import numpy as np
 
 from detrt.core.background import in_background
+from detrt.core.bootstrap import exit_with_parent
 from detrt.core.detections import Image
 from detrt.core.errors import DetrtError
 from detrt.video.capture import ffmpeg, opencv
-from detrt.video.capture.job import DEFAULT_RATE, ERROR_MARK, HEADER, REQUEST, Job, Shot
+from detrt.video.capture.job import ERROR_MARK, HEADER, REQUEST, SECONDS_TO_EXIT, CaptureJob, FrameHeader, RawFrame
 from detrt.video.capture.memory import FrameBuffer, anonymous_file
 from detrt.video.capture.settings import Thinner
+from detrt.video.frame import DEFAULT_RATE
 
-SECONDS_TO_LEAVE = 1.0  # to release the camera politely
+_HIGHEST_RATE = 1000  # a higher one is a clock's rate, not a camera's
 
 
-def _numbered(job: Job) -> Generator[tuple[int, Shot], None, None]:
+def _numbered(job: CaptureJob) -> Generator[tuple[int, RawFrame], None, None]:
+    """A frame that came too late to decode still takes a number, so that it counts as dropped."""
+    reader = opencv if job.reader in ("gstreamer", "v4l2") else ffmpeg
     thinner = Thinner(job.settings.fps)
-    with closing((opencv if job.reader in ("gstreamer", "v4l2") else ffmpeg).shots(job)) as shots:
-        for index, shot in enumerate(shot for shot in shots if thinner.keeps(shot.captured)):
-            if shot.pixels:
-                yield index, shot
+    with closing(reader.raw_frames(job)) as frames:
+        kept = (frame for frame in frames if thinner.keeps(frame.captured))
+        for index, frame in enumerate(kept):
+            if frame.pixels:
+                yield index, frame
 
 
 def _copy(image: Image, target: Image) -> None:
@@ -40,6 +43,8 @@ def _copy(image: Image, target: Image) -> None:
 
 
 class _Sender:
+    """Answers requests for frames, through shared memory where that can be had."""
+
     def __init__(self, channel: socket.socket) -> None:
         self._channel = channel
         self._buffers: dict[int, Image] = {}
@@ -50,39 +55,39 @@ class _Sender:
         shape = height, width, 3
         descriptors = []
         shared = not anew and self._buffers[number].shape == shape
-        if not shared and (descriptor := anonymous_file(3 * width * height)) is not None:
-            self._buffers[number] = FrameBuffer(descriptor, shape).lend()
-            descriptors.append(descriptor)
-            shared = True
+        if not shared:
+            descriptor = anonymous_file(3 * width * height)
+            if descriptor is not None:
+                self._buffers[number] = FrameBuffer(descriptor, shape).lend()
+                descriptors.append(descriptor)
+                shared = True
         target = self._buffers[number] if shared else np.empty(shape, np.uint8)
         _copy(image, target)
-        socket.send_fds(self._channel, [HEADER.pack(width, height, index, captured, rate, shared)], descriptors)
+        header = FrameHeader(width, height, index, captured, rate, shared)
+        socket.send_fds(self._channel, [HEADER.pack(*header)], descriptors)
         for descriptor in descriptors:
             os.close(descriptor)
         if not shared:
             self._channel.sendall(target.data)
 
 
-def _send_frames(job: Job, channel: socket.socket) -> None:
+def _send_frames(job: CaptureJob, channel: socket.socket) -> None:
     sender = _Sender(channel)
     with closing(in_background(_numbered(job), drop=True)) as newest:
-        while (request := channel.recv(REQUEST.size, socket.MSG_WAITALL)) and (taken := next(newest, None)):
-            index, shot = taken
-            assert shot.pixels
-            rate = shot.rate if 0 < shot.rate <= 1000 else DEFAULT_RATE
-            rate = min(rate, job.settings.fps or rate)
-            sender.answer(request, job.settings.adjust(shot.pixels()), index, shot.captured, rate)
-
-
-def _leave_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)  # returns when the parent closes it, or dies
-    time.sleep(SECONDS_TO_LEAVE)
-    os._exit(0)
+        while request := channel.recv(REQUEST.size, socket.MSG_WAITALL):
+            numbered = next(newest, None)
+            if numbered is None:
+                return
+            index, frame = numbered
+            assert frame.pixels
+            image = job.settings.adjust(frame.pixels())
+            rate = frame.rate if 0 < frame.rate <= _HIGHEST_RATE else DEFAULT_RATE
+            sender.answer(request, image, index, frame.captured, job.settings.thinned_rate(rate))
 
 
 def main() -> None:
     job = pickle.load(sys.stdin.buffer)
-    threading.Thread(target=_leave_with_parent, daemon=True).start()
+    exit_with_parent(status=0, grace_seconds=SECONDS_TO_EXIT)
     channel = socket.socket(fileno=int(sys.argv[1]))
     try:
         with suppress(ConnectionError):

@@ -1,7 +1,7 @@
 """Where frames come from: images, video files, cameras and streams."""
 
+from detrt.video.frame import Frame
 from detrt.video.sources.finding import find_sources
-from detrt.video.sources.frame import Frame
 from detrt.video.sources.images import decode_image, read_image
 from detrt.video.sources.media import IMAGE_SUFFIXES, list_images
 from detrt.video.sources.source import Source

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from detrt.video.capture.job import DEFAULT_RATE
+from detrt.video.frame import DEFAULT_RATE
 
 _NO_TIMESTAMPS, _DISCONTINUOUS = 0x80, 0x200  # flags of FFmpeg's formats
 _LONGEST_PAUSE = 10.0  # seconds; in a format whose clock may jump, a longer one is a jump

@@ -10,7 +10,7 @@ import PIL.Image
 
 from detrt.core.detections import Image
 from detrt.core.errors import DetrtError
-from detrt.video.capture import hdr
+from detrt.video.decoding import hdr
 
 _SAME = 2  # levels by which a profile may move a colour and still count as sRGB
 

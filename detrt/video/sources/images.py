@@ -17,7 +17,7 @@ from detrt.core.canvas import Size
 from detrt.core.detections import MAX_FRAME_PIXELS, Image, require_size
 from detrt.core.errors import DetrtError
 from detrt.core.files import require_file
-from detrt.video.capture.display import Orientation
+from detrt.video.decoding.display import Orientation
 from detrt.video.sources.colour import as_bgr, srgb_transform
 from detrt.video.sources.losses import warn_once
 

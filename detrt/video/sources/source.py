@@ -19,11 +19,11 @@ from detrt.core.files import require_file
 from detrt.cuda.machine import has_nvidia_gpu, is_jetson
 from detrt.video.capture import gstreamer
 from detrt.video.capture.devices import lasting_name
-from detrt.video.capture.job import Job
+from detrt.video.capture.job import CaptureJob
 from detrt.video.capture.passwords import hidden, split_url
-from detrt.video.capture.process import capture
+from detrt.video.capture.process import CapturedFrame, capture
 from detrt.video.capture.settings import SourceSettings
-from detrt.video.sources.frame import Frame
+from detrt.video.frame import Frame
 from detrt.video.sources.images import decode_still
 from detrt.video.sources.losses import DamagedError, warn_once
 from detrt.video.sources.media import MediaKind, media_kind
@@ -35,7 +35,7 @@ Kind = Literal["image", "video", "camera", "csi", "stream", "pipeline"]
 
 _SCHEMES = ("rtsp", "rtsps", "http", "https")
 _PIPELINE = re.compile(r"\s*([a-z][a-z0-9_]*)(?:\s.*!|!)\s*[a-z].*", re.DOTALL)
-_AS_IT_COMES = SourceSettings()
+_DEFAULT_SETTINGS = SourceSettings()
 LAST_CAMERA = 1023
 
 
@@ -44,7 +44,7 @@ def _slug(text: str) -> str:
 
 
 def is_camera_index(text: str) -> bool:
-    """A number is, unless a folder or file has that name. Then it takes a plain index with a camera attached."""
+    """Whether `text` is a number that means a camera. If a file has that name too, the camera must be attached."""
     if not (text.isascii() and text.isdecimal()):
         return False
     if not os.path.exists(text):  # noqa: PTH110 (Path's raises on a long name)
@@ -56,41 +56,58 @@ def is_camera_index(text: str) -> bool:
 
 @dataclass(frozen=True)
 class Source:
+    """An image, a video file, or a live source: a camera, a stream or a GStreamer pipeline."""
+
     name: str  # safe to show
     kind: Kind
     address: str = field(repr=False)  # may hold a password
     slug: str  # stands for it in the names of files
-    settings: SourceSettings = _AS_IT_COMES
+    settings: SourceSettings = _DEFAULT_SETTINGS
 
     @classmethod
-    def parse(cls, text: str, settings: SourceSettings = _AS_IT_COMES, name: str | None = None) -> "Source":
+    def parse(cls, text: str, settings: SourceSettings = _DEFAULT_SETTINGS, name: str | None = None) -> "Source":
         """`name` replaces the one that is derived from `text`."""
-        kind: Kind
-        shown, address, exists = text, text, os.path.exists(text)  # noqa: PTH110 (Path's raises on a long pipeline)
+        source = cls._parse_live(text)
+        if source is None:
+            require_file(Path(text))
+            return cls.of_file(text, settings, name)
+        if name:
+            source = replace(source, name=name, slug=_slug(name))
+        return replace(source, settings=settings)
+
+    @classmethod
+    def _parse_live(cls, text: str) -> "Source | None":
+        """None if `text` can only be a file's name."""
+        exists = os.path.exists(text)  # noqa: PTH110 (Path's raises on a long pipeline)
         if is_camera_index(text):
             if int(text) > LAST_CAMERA:
                 raise DetrtError(f"{text} is too high for a camera's index. For a port, write --web-address {text}.")
-            kind, address, slug = "camera", lasting_name(f"/dev/video{int(text)}"), f"camera{text}"
-        elif text.startswith(("/dev/video", "/dev/v4l/")) or (exists and Path(text).is_char_device()):
-            kind, address, slug = "camera", lasting_name(text), _slug(Path(text).name)
-        elif url := re.match(r"\s*(\w+)://", text):
-            shown, address = split_url(text.strip())
-            if sensor := re.fullmatch(r"csi://(\d+)", address):
-                kind, address, slug = "csi", sensor[1], f"csi{sensor[1]}"
-            elif url[1].lower() in _SCHEMES:
-                kind, slug = "stream", _slug(shown.partition("://")[2])
-            else:
-                raise DetrtError(f"Cannot read {shown}. Use {', '.join(f'{s}://' for s in _SCHEMES)} or csi://0.")
-        elif exists and Path(text).is_dir():
-            raise DetrtError(f"{text} is a folder. Name one file in it.")
-        elif not exists and (pipeline := _PIPELINE.fullmatch(text)):
-            kind, shown, slug = "pipeline", pipeline[1], pipeline[1]
-        elif not exists and hidden(text, text) != text:
+            return cls(text, "camera", lasting_name(f"/dev/video{int(text)}"), slug=f"camera{text}")
+        if text.startswith(("/dev/video", "/dev/v4l/")) or (exists and Path(text).is_char_device()):
+            return cls(text, "camera", lasting_name(text), slug=_slug(Path(text).name))
+        if re.match(r"\s*\w+://", text):
+            return cls._parse_url(text.strip())
+        if exists:
+            if Path(text).is_dir():
+                raise DetrtError(f"{text} is a folder. Name one file in it.")
+            return None
+        if pipeline := _PIPELINE.fullmatch(text):
+            first_element = pipeline[1]
+            return cls(first_element, "pipeline", text, slug=first_element)
+        if hidden(text, text) != text:
             raise DetrtError("A source with a password is no URL or pipeline. Write rtsp://user:password@host/path.")
-        else:
-            require_file(Path(text))
-            return cls.of_file(text, settings, name)
-        return cls(name or shown, kind, address, _slug(name) if name else slug, settings)
+        return None
+
+    @classmethod
+    def _parse_url(cls, url: str) -> "Source":
+        shown, address = split_url(url)
+        if sensor := re.fullmatch(r"csi://(\d+)", address):
+            return cls(shown, "csi", sensor[1], slug=f"csi{sensor[1]}")
+        scheme, _, place = shown.partition("://")
+        if scheme not in _SCHEMES:
+            known = ", ".join(f"{each}://" for each in _SCHEMES)
+            raise DetrtError(f"Cannot read {shown}. Use {known} or csi://0.")
+        return cls(shown, "stream", address, slug=_slug(place))
 
     @classmethod
     def of_file(
@@ -107,7 +124,8 @@ class Source:
     def frames(self, stop: threading.Event | None = None) -> Generator[Frame, None, None]:
         """A live source's come from one connection, until it fails with a DetrtError or `stop` is set."""
         if self.kind == "image":
-            require_file(path := Path(self.address))
+            path = Path(self.address)
+            require_file(path)
             still = decode_still(path.read_bytes(), path)
             yield Frame(self.settings.adjust(still.image), self.name, 0, 0.0)
             if still.damage:
@@ -122,39 +140,41 @@ class Source:
         with closing(self.frames()) as frames:
             return size_of(next(frames).image)
 
-    def jobs(self) -> list[Job]:
+    def jobs(self) -> list[CaptureJob]:
         """The ways to read a live source, best first."""
         settings = self.settings
         if self.kind == "camera":
-            return [Job("v4l2", self.address, settings)]
+            return [CaptureJob("v4l2", self.address, settings)]
         if self.kind == "csi":
-            return [Job("gstreamer", gstreamer.argus(int(self.address), settings), settings)]
+            return [CaptureJob("gstreamer", gstreamer.argus(int(self.address), settings), settings)]
         if self.kind == "pipeline":
-            return [Job("gstreamer", gstreamer.completed(self.address), settings)]
-        software = Job("ffmpeg", self.address, settings)
+            return [CaptureJob("gstreamer", gstreamer.completed(self.address), settings)]
+        software = CaptureJob("ffmpeg", self.address, settings)
         if settings.hardware and self.address.startswith("rtsp"):
             if is_jetson():
-                return [Job("gstreamer", gstreamer.jetson_rtsp(self.address), settings), software]
+                return [CaptureJob("gstreamer", gstreamer.jetson_rtsp(self.address), settings), software]
             if has_nvidia_gpu():
-                return [Job("nvdec", self.address, settings), software]
+                return [CaptureJob("nvdec", self.address, settings), software]
         return [software]
 
     def _live_frames(self, stop: threading.Event) -> Generator[Frame, None, None]:
-        start, problems, jobs = None, list[DetrtError](), self.jobs()
+        jobs = self.jobs()
+        problems: list[DetrtError] = []
+        start: float | None = None
         for attempt, job in enumerate(jobs):
+            is_first_fallback = attempt == 1
             try:
-                with closing(capture(replace(job, name=self.name), stop)) as shots:
-                    for image, index, captured, rate in shots:
-                        if attempt == 1:  # the camera may only just have come back: the hardware gets a fair try
+                with closing(capture(replace(job, name=self.name), stop)) as frames:
+                    for frame in frames:
+                        if is_first_fallback:  # the camera may only just have come back, so both are tried again
                             jobs += jobs
                             break
                         if start is None:
-                            start = captured
+                            start = frame.captured
                             if problems:
                                 log.warning("The hardware decoder failed, so the CPU decodes %s.", self.name)
                                 log.debug("%s", problems[0])
-                        utc = datetime.fromtimestamp(time.time() - (time.monotonic() - captured), timezone.utc)
-                        yield Frame(image, self.name, index, captured - start, rate, utc, captured)
+                        yield self._timed(frame, start)
                     else:
                         return
             except DetrtError as error:
@@ -162,3 +182,8 @@ class Source:
                     raise DetrtError(f"Lost camera {self.name}. {error}") from None
                 problems.append(error)
         raise DetrtError(f"Cannot open camera {self.name}. {problems[-1]}")
+
+    def _timed(self, frame: CapturedFrame, start: float) -> Frame:
+        age = time.monotonic() - frame.captured
+        utc = datetime.fromtimestamp(time.time() - age, timezone.utc)
+        return Frame(frame.image, self.name, frame.number, frame.captured - start, frame.rate, utc, frame.captured)

@@ -11,12 +11,12 @@ import numpy as np
 
 from detrt.core.detections import require_size
 from detrt.core.errors import DetrtError
-from detrt.video.capture.display import Display, is_cover, main_stream
-from detrt.video.capture.ffmpeg import open_input
-from detrt.video.capture.interlacing import deinterlaced
 from detrt.video.capture.settings import SourceSettings, Thinner
-from detrt.video.sources.decoding import Decoding
-from detrt.video.sources.frame import Frame
+from detrt.video.decoding.containers import is_cover, main_stream, open_input
+from detrt.video.decoding.display import Display
+from detrt.video.decoding.interlacing import deinterlaced
+from detrt.video.frame import Frame
+from detrt.video.sources.file_decoder import FileDecoder
 from detrt.video.sources.images import animation, picture_kind, refuse_raw
 from detrt.video.sources.losses import warn_once
 
@@ -60,7 +60,8 @@ def _still_streams(path: str) -> set[int]:
     with open_input(f"file:{path}") as container:
         with suppress(av.FFmpegError):
             for packet in itertools.islice(container.demux(container.streams.video), _PACKETS_TO_TELL_STILLS):
-                packets[packet.stream.index] += bool(packet.size)
+                if packet.size:
+                    packets[packet.stream.index] += 1
         return {stream.index for stream in container.streams.video if packets[stream.index] < 2}
 
 
@@ -89,23 +90,25 @@ def _animation_frames(path: str, name: str, settings: SourceSettings) -> Generat
     moment = 0.0
     for index, (image, seconds) in enumerate(animation(Path(path))):
         if thinner.keeps(moment):
-            yield Frame(settings.adjust(image), name, index, moment, min(1 / seconds, settings.fps or 1 / seconds))
+            rate = settings.thinned_rate(1 / seconds)
+            yield Frame(settings.adjust(image), name, index, moment, rate)
         moment += seconds
 
 
 def _container_frames(container: Any, path: str, name: str, settings: SourceSettings) -> Generator[Frame, None, None]:
     stream = _choose_stream(container, path)
     require_size((stream.codec_context.width, stream.codec_context.height), path)
-    decoding = Decoding(container, stream, path)
+    decoder = FileDecoder(container, stream, path)
     display = Display(stream)
     thinner = Thinner(settings.fps)
-    rate = min(decoding.clock.rate, settings.fps or decoding.clock.rate)
-    tagged = (((moment, display.follow(frame)), frame) for moment, frame in decoding.frames())
-    for index, ((moment, look), frame) in enumerate(deinterlaced(tagged)):
+    rate = settings.thinned_rate(decoder.clock.rate)
+    tagged = (((moment, display.follow(frame)), frame) for moment, frame in decoder.frames())
+    for index, (tag, frame) in enumerate(deinterlaced(tagged)):
+        moment, properties = tag
         if thinner.keeps(moment):
-            image = np.ascontiguousarray(settings.adjust(display.show(frame, look)))
+            image = np.ascontiguousarray(settings.adjust(display.show(frame, properties)))
             yield Frame(image, name, index, moment, rate)
-    decoding.require_whole()
+    decoder.require_whole()
 
 
 def video_frames(path: str, name: str, settings: SourceSettings) -> Generator[Frame, None, None]:

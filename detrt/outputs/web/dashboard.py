@@ -9,8 +9,8 @@ from typing import Any
 import cv2
 
 from detrt.core.detections import size_of
-from detrt.outputs.lanes import Lane
 from detrt.outputs.overlay import class_colour
+from detrt.outputs.writers import OutputWriter
 from detrt.runtime.pipeline import Result
 from detrt.video.capture.settings import fit_within
 from detrt.video.status import Status
@@ -22,9 +22,9 @@ _PREVIEW_SECONDS = 1 / 15  # however many watch, a source is encoded at most thi
 _WAIT_SECONDS = 0.5
 
 
-class Board:
-    def __init__(self, statuses: Sequence[Status], lanes: Sequence[Lane]) -> None:
-        self.statuses, self.lanes = statuses, lanes
+class Dashboard:
+    def __init__(self, statuses: Sequence[Status], writers: Sequence[OutputWriter]) -> None:
+        self.statuses, self.writers = statuses, writers
         self.model, self.conf = "", 0.5
         self.newest: dict[Status, Result] = {}
         self._posted, self._encoding = threading.Event(), threading.Lock()
@@ -36,7 +36,7 @@ class Board:
         posted.set()
 
     def problems(self) -> list[str]:
-        found = [lane.problem for lane in self.lanes if lane.problem]
+        found = [writer.problem for writer in self.writers if writer.problem]
         for status in self.statuses:
             since = status.waiting_since
             if status.state in ("connecting", "disconnected"):
@@ -60,7 +60,7 @@ class Board:
             "model": self.model,
             "conf": self.conf,
             "lowest": min(LOWEST_CONFIDENCE, self.conf),
-            "warnings": [lane.problem for lane in self.lanes if lane.problem],
+            "warnings": [writer.problem for writer in self.writers if writer.problem],
             "sources": sources,
         }
 

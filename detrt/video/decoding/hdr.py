@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 
 from detrt.core.detections import Image
 
-PQ, HLG = 16, 18
-_BT2020, _DISPLAY_P3 = 9, 12
+PQ = 16
+HLG = 18
+_BT2020 = 9
+_DISPLAY_P3 = 12
 
 _TO_BT709 = {  # from linear RGB
     _BT2020: [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]],

@@ -5,11 +5,14 @@ from datetime import datetime
 from time import monotonic
 
 from detrt.core.detections import Image
-from detrt.video.capture.job import DEFAULT_RATE
+
+DEFAULT_RATE = 30.0  # frames per second, for a source that states none
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
+    """A picture from a source, as `Detector.stream` gives it. `image` is uint8 [height, width, 3] in BGR order."""
+
     image: Image = field(repr=False)
     source: str
     index: int
@@ -18,6 +21,7 @@ class Frame:
     utc: datetime | None = None  # when a live source's frame reached this machine
     captured: float = field(default_factory=monotonic, repr=False)  # the same on the monotonic clock
     dropped: int = 0  # frames of this source passed over since the last one that was used
+    connection: int = 0  # how often its live source had reconnected before it
 
     @property
     def age(self) -> float:

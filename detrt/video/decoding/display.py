@@ -1,7 +1,6 @@
 """Turns FFmpeg's decoded frames into what a player shows, for files and streams alike."""
 
 import struct
-from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,31 +9,17 @@ import cv2
 import numpy as np
 
 from detrt.core.detections import Image, require_size, size_of
-from detrt.video.capture import hdr
+from detrt.video.decoding import hdr
 
 # FFmpeg's numbers.
-_BT709, _UNSPECIFIED, _BT601 = 1, 2, 5
-_LIMITED_RANGE, _FULL_RANGE = 1, 2
-_DEFAULT_STREAM = 0x1
-_COVER_STREAM = 0x400 | 0x800 | 0x100000  # an attached picture, chapter thumbnails or a still image
+_BT709 = 1
+_UNSPECIFIED = 2
+_BT601 = 5
+_LIMITED_RANGE = 1
+_FULL_RANGE = 2
 
 _MAX_PIXEL_ASPECT = 8  # a greater one is taken for a mistake
 _PLANAR = {"nv12": "yuv420p", "nv21": "yuv420p"}
-
-
-def is_cover(stream: Any) -> bool:
-    return bool(stream.disposition.value & _COVER_STREAM)
-
-
-def main_stream(container: Any, stills: Container[int] = ()) -> Any:
-    """The video stream that a player would pick. `stills` has the indices of those known to be one picture."""
-
-    def rank(stream: Any) -> tuple[bool, bool, int]:
-        codec = stream.codec_context
-        moves = codec is not None and not is_cover(stream) and stream.index not in stills
-        return moves, bool(stream.disposition.value & _DEFAULT_STREAM), codec.width * codec.height if codec else 0
-
-    return max(container.streams.video, key=rank)
 
 
 class Orientation(NamedTuple):
@@ -48,20 +33,24 @@ class Orientation(NamedTuple):
     def of_matrix(cls, matrix: bytes) -> "Orientation":
         """The nearest to a display matrix, which takes (x, y) to (ax + cy, bx + dy)."""
         a, b, _, c, d = struct.unpack_from("=5i", matrix)
-        return cls(True, c < 0, b < 0) if abs(b) > abs(a) else cls(False, a < 0, d < 0)
+        if abs(b) > abs(a):
+            return cls(transposed=True, mirrored=c < 0, inverted=b < 0)
+        return cls(transposed=False, mirrored=a < 0, inverted=d < 0)
 
     def apply(self, image: Image) -> Image:
         if self.transposed:
             image = cv2.transpose(image)
         if self.mirrored and self.inverted:
             return cv2.flip(image, -1)
-        if self.mirrored or self.inverted:
-            return cv2.flip(image, int(self.mirrored))
+        if self.mirrored:
+            return cv2.flip(image, 1)
+        if self.inverted:
+            return cv2.flip(image, 0)
         return image
 
 
 @dataclass(frozen=True)
-class _Look:
+class _DisplayProperties:
     """How frames are meant to be shown."""
 
     matrix: int
@@ -81,18 +70,18 @@ class _Converter:
         self._to_planar = VideoReformatter()
         self._to_bgr = VideoReformatter()
 
-    def convert(self, frame: Any, look: _Look) -> Image:
-        full_range = look.full_range or frame.format.name.startswith(("yuvj", "gray"))
+    def convert(self, frame: Any, properties: _DisplayProperties) -> Image:
+        full_range = properties.full_range or frame.format.name.startswith(("yuvj", "gray"))
         colours = {
-            "src_colorspace": look.matrix,
+            "src_colorspace": properties.matrix,
             "src_color_range": _FULL_RANGE if full_range else _LIMITED_RANGE,
             # RGB has no range, but PyAV 14 heeds the source's matrix and range only if the two ranges differ.
             "dst_color_range": _LIMITED_RANGE if full_range else _FULL_RANGE,
         }
-        if hdr.needs_mapping(look.transfer, look.primaries):
+        if hdr.needs_mapping(properties.transfer, properties.primaries):
             plane = self._to_bgr.reformat(frame, format="bgr48le", **colours).planes[0]
             signal = np.ndarray((frame.height, frame.width, 3), "<u2", plane, strides=(plane.line_size, 6, 2))
-            return hdr.to_screen(signal, look.transfer, look.primaries)
+            return hdr.to_screen(signal, properties.transfer, properties.primaries)
         if planar := _PLANAR.get(frame.format.name):  # FFmpeg's vectorised conversion takes only planes
             frame = self._to_planar.reformat(frame, format=planar)
         image: Image = self._to_bgr.reformat(frame, format="bgr24", **colours).to_ndarray()
@@ -110,13 +99,13 @@ class Display:
         self._fixed_aspect = stream.sample_aspect_ratio if overruled else None
         cropping = getattr(self._codec, "coded_side_data", {}).get("frame_cropping")  # older PyAV cannot tell
         self._crop = struct.unpack_from("<4I", cropping) if cropping else (0, 0, 0, 0)
-        self._look: _Look | None = None
+        self._properties: _DisplayProperties | None = None
 
-    def follow(self, frame: Any) -> _Look:
+    def follow(self, frame: Any) -> _DisplayProperties:
         """How to show `frame`. That changes only at a key frame; in between, the decoder may have read ahead."""
-        if self._look is None or frame.key_frame:
+        if self._properties is None or frame.key_frame:
             aspect = float(self._fixed_aspect or self._codec.sample_aspect_ratio or 1)
-            self._look = _Look(
+            self._properties = _DisplayProperties(
                 matrix=self._matrix_of(frame),
                 full_range=(frame.color_range or self._codec.color_range) == _FULL_RANGE,
                 transfer=getattr(frame, "color_trc", self._codec.color_trc),
@@ -124,7 +113,7 @@ class Display:
                 pixel_aspect=aspect if 1 / _MAX_PIXEL_ASPECT <= aspect <= _MAX_PIXEL_ASPECT else 1,
                 orientation=_orientation_of(frame),
             )
-        return self._look
+        return self._properties
 
     def _matrix_of(self, frame: Any) -> int:
         """A hardware decoder's frame may not say. If the stream does not either, players go by its size."""
@@ -134,13 +123,13 @@ class Display:
         high_definition = frame.width >= 1280 or frame.height > 576
         return _BT709 if high_definition else _BT601
 
-    def show(self, frame: Any, look: _Look) -> Image:
+    def show(self, frame: Any, properties: _DisplayProperties) -> Image:
         """BGR, perhaps with padded rows."""
-        image = self._converter.convert(frame, look)
+        image = self._converter.convert(frame, properties)
         top, bottom, left, right = self._crop
         if top + bottom < frame.height and left + right < frame.width:
             image = image[top : frame.height - bottom, left : frame.width - right]
-        return look.orientation.apply(_with_square_pixels(image, look.pixel_aspect))
+        return properties.orientation.apply(_with_square_pixels(image, properties.pixel_aspect))
 
 
 def _orientation_of(frame: Any) -> Orientation:

@@ -1,4 +1,4 @@
-"""Takes the combs out of interlaced video."""
+"""Deinterlaces video."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 
-def _form(frame: Any) -> tuple[int, int, str]:
+def _size_and_format(frame: Any) -> tuple[int, int, str]:
     return frame.width, frame.height, frame.format.name
 
 
@@ -18,7 +18,7 @@ class _Yadif(Generic[T]):
     def __init__(self, first: Any) -> None:
         from av.filter import Graph
 
-        self.form = _form(first)
+        self.size_and_format = _size_and_format(first)
         self._tags: deque[T] = deque()
         self._graph = Graph()
         source = self._graph.add_buffer(
@@ -49,7 +49,7 @@ def deinterlaced(frames: Iterable[tuple[T, Any]]) -> Iterator[tuple[T, Any]]:
     """One frame for each, with its tag. Progressive video passes with no delay, as does a None for a frame."""
     yadif: _Yadif[T] | None = None
     for tag, frame in frames:
-        if yadif and (frame is None or _form(frame) != yadif.form):
+        if yadif and (frame is None or _size_and_format(frame) != yadif.size_and_format):
             yield from yadif.drain()
             yadif = None
         if yadif is None and frame is not None and frame.interlaced_frame:

@@ -24,7 +24,7 @@ _SECONDS_BETWEEN_WARNINGS = 600
 _SILENT_SECONDS = 1.5
 
 
-class Lane:
+class OutputWriter:
     """In a `live` run, a full queue skips live frames and a failed output is tried again. Else `put` waits."""
 
     def __init__(self, output: Output, live: bool) -> None:

@@ -1,0 +1,1 @@
+"""What files and network streams share: opening them with FFmpeg, and showing their frames as a player would."""
