@@ -19,6 +19,7 @@ cd "$(dirname "$0")/.."
 python=${PYTHON:-python3}
 part_seconds=${PART_SECONDS:-570}
 export PYTHONUNBUFFERED=1 HF_HUB_OFFLINE=${HF_HUB_OFFLINE:-1} DETRT_CACHE=${DETRT_CACHE:-$PWD/build/cache}
+export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 # the tests need none, and an image's own may not load
 
 rehearse=
 parts=()
@@ -34,7 +35,9 @@ while [ $# -gt 0 ]; do
 done
 [ ${#parts[@]} -gt 0 ] || parts=(fp16 tests sanitizers compiled fp32)
 peers=("$python" -m benchmarks.peers $rehearse "$@")
-pytest=("$python" -m pytest -v -p no:cacheprovider -m "${rehearse:+not }gpu")
+selection=(-m gpu)
+[ "$rehearse" ] && selection=(-k emulated) # the same tests, with the other driver
+pytest=("$python" -m pytest -v -p no:cacheprovider "${selection[@]}")
 failed=()
 
 # step STEPS_LEFT COMMAND...: runs it within an equal share of the time that the part has left.
@@ -56,8 +59,7 @@ benchmark() {
 }
 
 tests() {
-    step 2 "${pytest[@]}" tests/cuda/test_{kernels,driver}.py tests/runtime/test_{torch_executor,gpu}.py \
-        tests/video/test_shared_frames.py
+    step 2 "${pytest[@]}" tests/cuda/test_{kernels,driver}.py tests/runtime/test_torch_executor.py
     if has 'from detrt.engines.library import load_library; load_library()'; then
         step 2 "$python" -m detrt doctor --selftest
         has 'import av, onnxsim' && step 1 "${pytest[@]}" tests/cli/test_gpu_machine.py

@@ -1,11 +1,14 @@
 """What the GPU back end assumes of a driver, on the emulated GPU and on a real one."""
 
+import mmap
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from detrt.cuda.launchers import kernels_for
+from detrt.cuda.on_arrays import on_device
 
 
 def test_a_graph_replays_upload_kernel_and_download_on_new_data_from_another_thread(driver):
@@ -46,3 +49,19 @@ def test_a_spoiled_capture_gives_no_graph_and_leaves_the_stream_usable(driver):
         driver.download(back := driver.allocate_pinned(4), address, stream)
         driver.synchronize(stream)
     assert back.tolist() == [7] * 4
+
+
+def test_shared_memory_can_be_registered_and_uploaded_from(driver):
+    """As a capture process hands over a live frame."""
+    size = 1 << 16
+    with open(os.memfd_create("frame"), "r+b") as file:  # noqa: PTH123
+        file.truncate(size)
+        shared = np.frombuffer(mmap.mmap(file.fileno(), size), np.uint8)
+    shared[:] = np.arange(size) % 251
+    copy = np.empty(size, np.uint8)
+    with on_device(driver, [], [copy]) as (_, (address,), stream):
+        driver.register(shared)
+        driver.upload(address, shared, stream)
+        driver.synchronize(stream)
+        driver.unregister(shared)
+    np.testing.assert_array_equal(copy, shared)
