@@ -13,6 +13,8 @@ from detrt.calibration.network import Network
 from detrt.cuda import nvrtc
 from detrt.cuda.launchers import kernel_source
 
+KERNEL_REPORT = re.compile(r"entry function '(\w+)'.*?(\d+) bytes spill stores.*?Used (\d+) reg", re.DOTALL)
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -21,12 +23,11 @@ def main() -> None:
         network = Network(onnx.load(path))
         convolutions = sum(layer.macs for layer in network.layers.values() if layer.is_conv)
         share = convolutions / network.macs
-        print(f"{path}: {len(network.nodes)} nodes, {network.macs / 1e9:.1f} G multiply-adds, {share:.0%} convolution")
+        nodes = len(network.graph.node)
+        print(f"{path}: {nodes} nodes, {network.macs / 1e9:.1f} G multiply-adds, {share:.0%} convolution")
     for capability in 87, 90:
-        report = nvrtc.compile_cubin(kernel_source(), capability, "--ptxas-options=-v")[1]
-        for name, spills, registers in re.findall(
-            r"(?s)entry function '(\w+)'.*?(\d+) bytes spill stores.*?Used (\d+) reg", report
-        ):
+        _, report = nvrtc.compile_cubin(kernel_source(), capability, "--ptxas-options=-v")
+        for name, spills, registers in KERNEL_REPORT.findall(report):
             print(f"sm_{capability} {name}: {registers} registers, {spills} bytes spilled")
 
 

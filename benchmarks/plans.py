@@ -12,10 +12,7 @@ from pathlib import Path
 import onnx
 
 from detrt.graph.model import load_model
-from tests.support.plan_costs import (
-    cost_of,
-    cost_of_graph,
-)
+from tests.support.plan_costs import cost_of, cost_of_graph
 
 
 def stock_detr(canvas: tuple[int, int]) -> onnx.ModelProto:
@@ -28,7 +25,8 @@ def stock_detr(canvas: tuple[int, int]) -> onnx.ModelProto:
     model = Plain(transformers_model()[0].half(), lambda model, x: model(x)[:2])
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         path = Path(folder, "stock.onnx")
-        pixels = torch.zeros(1, 3, canvas[1], canvas[0], dtype=torch.float16)
+        width, height = canvas
+        pixels = torch.zeros(1, 3, height, width, dtype=torch.float16)
         torch.onnx.export(model, (pixels,), path, opset_version=19, dynamo=True, verbose=False)
         return onnx.load(path)
 
@@ -42,7 +40,8 @@ def main() -> None:
     args = parser.parse_args()
     costs = {path.name: cost_of(path, args.precision) for path in args.models}
     if args.stock_detr:
-        costs["stock DETR-R50 export"] = cost_of_graph(stock_detr(load_model(args.models[0])[1].canvas))
+        _, manifest = load_model(args.models[0])
+        costs["stock DETR-R50 export"] = cost_of_graph(stock_detr(manifest.canvas))
     for name, cost in costs.items():
         print(f"{name}: {cost}")
         for kernel in sorted(cost.kernels, key=lambda kernel: -kernel.megabytes)[: args.top]:

@@ -7,10 +7,11 @@ import onnx
 import onnx.parser
 
 from detrt.core.operators import DOMAIN, OPSET, MultiLevelRoIAlign
+from detrt.graph.model import attributes, detection_nodes
 
 _HEADER = f'<domain: "{DOMAIN}", opset_import: ["" : {OPSET}]>'
 
-_POOLER = f"MultiLevelRoIAlign <{', '.join(field.name for field in fields(MultiLevelRoIAlign))}>"
+_ROI_ALIGN_SIGNATURE = f"MultiLevelRoIAlign <{', '.join(field.name for field in fields(MultiLevelRoIAlign))}>"
 
 _NMS = """
 BatchedNMS <iou_threshold, score_threshold, max_output> (boxes, scores)
@@ -65,6 +66,7 @@ def _roi_align(scales: Sequence[float]) -> str:
     """Sorts the boxes by level, so that each is pooled once, then restores their order."""
 
     def each(pattern: str, separator: str = ", ") -> str:
+        """`pattern` once for each level, with that level's number as {i} and its scale as {scale}."""
         return separator.join(pattern.format(i=i, scale=scale) for i, scale in enumerate(scales))
 
     pool = """
@@ -74,7 +76,7 @@ def _roi_align(scales: Sequence[float]) -> str:
             sampling_ratio: int = @sampling_ratio
         > (features{i}, boxes{i}, images{i})"""
     return f"""
-    {_POOLER} (boxes, {each("features{i}")}) => (pooled) {{
+    {_ROI_ALIGN_SIGNATURE} (boxes, {each("features{i}")}) => (pooled) {{
         zero = Constant <value_ints = [0]> ()
         one = Constant <value_ints = [1]> ()
         rows = Constant <value_ints = [-1, 4]> ()
@@ -112,8 +114,9 @@ def _roi_align(scales: Sequence[float]) -> str:
 
 
 def _max_pool(op: MultiLevelRoIAlign) -> str:
+    """Puts the number of its image before each box, as MaxRoiPool wants it."""
     return f"""
-    {_POOLER} (boxes, features) => (pooled) {{
+    {_ROI_ALIGN_SIGNATURE} (boxes, features) => (pooled) {{
         zero = Constant <value_float = 0.0> ()
         step = Constant <value_float = 1.0> ()
         one = Constant <value_ints = [1]> ()
@@ -140,10 +143,24 @@ def _max_pool(op: MultiLevelRoIAlign) -> str:
 
 
 def attach_functions(model: onnx.ModelProto) -> None:
-    """Defines each of our operators that `model` uses."""
-    for name, node in {node.op_type: node for node in model.graph.node if node.domain == DOMAIN}.items():
-        text = _NMS
-        if name == MultiLevelRoIAlign.__name__:
-            op = MultiLevelRoIAlign(**{a.name: onnx.helper.get_attribute_value(a) for a in node.attribute})
-            text = _max_pool(op) if op.max_pooling else _roi_align(op.scales)
-        model.functions.append(onnx.parser.parse_function(_HEADER + text))
+    """Adds the definition of each detection operator that `model` uses."""
+    examples = {node.op_type: node for node in detection_nodes(model)}
+    for node in examples.values():
+        model.functions.append(onnx.parser.parse_function(_HEADER + _body_for(node)))
+
+
+def _body_for(node: onnx.NodeProto) -> str:
+    if node.op_type != MultiLevelRoIAlign.__name__:
+        return _NMS
+    op = MultiLevelRoIAlign(**attributes(node))
+    return _max_pool(op) if op.max_pooling else _roi_align(op.scales)
+
+
+def attach_own_function(model: onnx.ModelProto, node: onnx.NodeProto, body: str) -> onnx.FunctionProto:
+    """Makes `node` call a new function that no other node shares, and returns it. `body` is in ONNX's text syntax."""
+    function = onnx.parser.parse_function(_HEADER + body)
+    function.name = f"{function.name}_{len(model.functions)}"
+    node.op_type = function.name
+    del node.attribute[:]
+    model.functions.append(function)
+    return model.functions[-1]  # protobuf has stored a copy

@@ -9,23 +9,28 @@ from collections.abc import Iterable
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
 from detrt.core.errors import EngineError
 from detrt.core.operators import MultiLevelRoIAlign
-from detrt.graph.model import QDQ, drop_unused_weights, replace_all, tensor_types, upstream
+from detrt.graph.index import GraphIndex
+from detrt.graph.model import QDQ, drop_unused_weights
+from detrt.graph.writer import NodeWriter
 
 TRUNK_MARK = "detrt_fp16/"
 
 _WEIGHTED = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
-_STATISTICS = {"LayerNormalization", "InstanceNormalization", "GroupNormalization"}
+_ALWAYS_IN_TRUNK = _WEIGHTED | QDQ  # a scale must have the type of the layer that it feeds
+_NORMALISATIONS = {"LayerNormalization", "InstanceNormalization", "GroupNormalization"}
 
 
 def _data_slots(node: onnx.NodeProto) -> range:
-    """The inputs that share the node's precision."""
+    """The positions of the inputs that share the node's precision."""
     if node.op_type == MultiLevelRoIAlign.__name__:
         return range(1, len(node.input))
-    return range(1 if node.op_type in ("Resize", "GatherElements") else len(node.input))
+    if node.op_type in ("Resize", "GatherElements"):
+        return range(1)
+    return range(len(node.input))
 
 
 def before_weights(model: onnx.ModelProto) -> set[str]:
@@ -41,38 +46,42 @@ def has_transformer(model: onnx.ModelProto) -> bool:
     return any(node.op_type == "LayerNormalization" for node in model.graph.node)
 
 
-def _before_transformer(graph: onnx.GraphProto) -> set[str]:
-    """The tensors of the convolutional backbone."""
-    transformed: set[str] = set()
+def _backbone_tensors(graph: onnx.GraphProto) -> set[str]:
+    """The tensors of the convolutions that come before a transformer."""
+    after_transformer: set[str] = set()
     for node in graph.node:
-        if node.op_type == "LayerNormalization" or transformed.intersection(node.input):
-            transformed.update(node.output)
-    return upstream(graph, {node.output[0] for node in graph.node if node.op_type == "Conv"} - transformed)
+        if node.op_type == "LayerNormalization" or after_transformer.intersection(node.input):
+            after_transformer.update(node.output)
+    convolved = {node.output[0] for node in graph.node if node.op_type == "Conv"}
+    return GraphIndex(graph).upstream(convolved - after_transformer)
 
 
 def mark_trunk(model: onnx.ModelProto, fp32_transformer: bool = False) -> None:
     """Puts TRUNK_MARK in the name of each node that may run in FP16."""
     before = before_weights(model)
-    after: set[str] = set()
-    backbone = _before_transformer(model.graph) if fp32_transformer else None
-    for index, node in enumerate(model.graph.node):
-        if backbone is not None and backbone.isdisjoint(node.output):
+    after: set[str] = set()  # the tensors that are computed from a weighted layer
+    backbone = _backbone_tensors(model.graph) if fp32_transformer else set()
+    for number, node in enumerate(model.graph.node):
+        if fp32_transformer and backbone.isdisjoint(node.output):
             continue
-        always = node.op_type in _WEIGHTED | QDQ  # a scale must have the type of the layer that it feeds
-        if always or after.intersection(node.input):
+        always = node.op_type in _ALWAYS_IN_TRUNK
+        follows_weights = not after.isdisjoint(node.input)
+        precedes_weights = not before.isdisjoint(node.output)
+        if always or follows_weights:
             after.update(node.output)
-            if always or (before.intersection(node.output) and node.op_type not in _STATISTICS):
-                node.name = f"{TRUNK_MARK}{index}/{node.name}"
+        if always or (follows_weights and precedes_weights and node.op_type not in _NORMALISATIONS):
+            node.name = f"{TRUNK_MARK}{number}/{node.name}"
 
 
-def mark_readers(nodes: Iterable[onnx.NodeProto], tensors: set[str]) -> None:
+def mark_downstream(nodes: Iterable[onnx.NodeProto], tensors: set[str]) -> None:
     """Marks the nodes that are computed from `tensors`, inside loops too, and adds their outputs to `tensors`."""
     for node in nodes:
-        bodies = [attribute.g for attribute in node.attribute if attribute.type == attribute.GRAPH]
-        for body in bodies:
-            mark_readers(body.node, tensors)
-        read = [*node.input, *(output.name for body in bodies for output in body.output)]
-        if tensors.intersection(read):
+        sources = list(node.input)
+        for attribute in node.attribute:
+            if attribute.type == attribute.GRAPH:
+                mark_downstream(attribute.g.node, tensors)
+                sources += [output.name for output in attribute.g.output]
+        if tensors.intersection(sources):
             tensors.update(node.output)
             node.name = f"{TRUNK_MARK}{node.output[0]}"
 
@@ -83,44 +92,43 @@ def trunk_tensors(model: onnx.ModelProto) -> set[str]:
 
 
 def convert_trunk(model: onnx.ModelProto) -> None:
-    """Retypes the marked nodes and their weights, with casts at the borders."""
+    """Retypes the marked nodes and their weights to FP16, with casts at the trunk's borders."""
     graph = model.graph
-    floats = {name: shape for name, (kind, shape) in tensor_types(graph).items() if kind == TensorProto.FLOAT}
-    weights = {tensor.name: tensor for tensor in graph.initializer}
-    made_half: set[str] = set()
-    twins: dict[str, str] = {}
-    nodes = []
-
-    def twin(name: str, kind: int) -> str:
-        """The tensor `name` in the precision that it was not made in."""
-        if name not in twins:
-            twins[name] = f"{name}_as_{helper.tensor_dtype_to_np_dtype(kind)}"
-            if name in weights:
-                graph.initializer.append(_half_weights(weights[name], twins[name]))
-            else:
-                nodes.append(helper.make_node("Cast", [name], [twins[name]], twins[name], to=kind))
-                graph.value_info.append(helper.make_tensor_value_info(twins[name], kind, floats[name]))
-        return twins[name]
-
+    index = GraphIndex(graph)
+    writer = NodeWriter(graph)
+    floats = {name for name, tensor in index.types.items() if tensor.element_type == TensorProto.FLOAT}
+    now_half: set[str] = set()
+    converted: dict[str, str] = {}  # for a tensor, its copy in the other precision
     for node in graph.node:
-        trunk = node.name.startswith(TRUNK_MARK)
+        in_trunk = node.name.startswith(TRUNK_MARK)
         for slot, name in enumerate(node.input):
-            half = trunk and slot in _data_slots(node)
-            if name in floats and half != (name in made_half):
-                node.input[slot] = twin(name, TensorProto.FLOAT16 if half else TensorProto.FLOAT)
-        if trunk:
-            made_half.update(floats.keys() & node.output)
-        nodes.append(node)
+            wants_half = in_trunk and slot in _data_slots(node)
+            is_half = name in now_half
+            if name not in floats or wants_half == is_half:
+                continue
+            if name not in converted:
+                element_type = TensorProto.FLOAT16 if wants_half else TensorProto.FLOAT
+                converted[name] = _convert(index, writer, name, element_type)
+            node.input[slot] = converted[name]
+        if in_trunk:
+            now_half.update(floats.intersection(node.output))
+        writer.keep(node)
+    writer.finish()
 
-    replace_all(graph.node, nodes)
     drop_unused_weights(graph)
     for value in graph.value_info:
-        if value.name in made_half:
+        if value.name in now_half:
             value.type.tensor_type.elem_type = TensorProto.FLOAT16
 
 
-def _half_weights(tensor: TensorProto, name: str) -> TensorProto:
-    values = numpy_helper.to_array(tensor)
-    if (largest := np.abs(values).max(initial=0)) > np.finfo(np.float16).max:
-        raise EngineError(f"The weight {tensor.name} reaches {largest:.3g}, past FP16's range.")
-    return numpy_helper.from_array(values.astype(np.float16), name)
+def _convert(index: GraphIndex, writer: NodeWriter, tensor: str, element_type: int) -> str:
+    """Writes a copy of `tensor` in another type, and returns the copy's name."""
+    copy = f"{tensor}_as_{helper.tensor_dtype_to_np_dtype(element_type)}"
+    if tensor not in index.constants:
+        writer.declare(copy, element_type, index.shapes[tensor])
+        return writer.add("Cast", tensor, output=copy, to=element_type)
+    weights = index.value(tensor)
+    largest = np.abs(weights).max(initial=0)
+    if largest > np.finfo(np.float16).max:
+        raise EngineError(f"The weight {tensor} reaches {largest:.3g}, past FP16's range.")
+    return writer.constant(copy, weights.astype(np.float16))

@@ -6,53 +6,29 @@ from dataclasses import fields
 import numpy as np
 import onnx
 import onnx.inliner
-import onnx.parser
 
 from detrt.core.errors import DetrtError
 from detrt.core.manifest import OUTPUTS
-from detrt.core.operators import DOMAIN, OPSET, BatchedNMS, MultiLevelRoIAlign
+from detrt.core.operators import DOMAIN, BatchedNMS, MultiLevelRoIAlign
 from detrt.graph import half
-from detrt.graph.model import attributes, detection_nodes, replace_all, tensor_types
+from detrt.graph.functions import attach_own_function
+from detrt.graph.model import attributes, detection_nodes, remove_where, tensor_types
 from detrt.graph.plugin_free.nms import nms_graph
 from detrt.graph.plugin_free.roi_align import MAX_GATHERED, roi_align_graph
-from detrt.graph.writer import Writer
+from detrt.graph.writer import NodeWriter
 
 
 def operator_of(node: onnx.NodeProto) -> BatchedNMS | MultiLevelRoIAlign:
+    """The operator of a detection node, with the node's settings."""
     settings = attributes(node)
-    for kind in (BatchedNMS, MultiLevelRoIAlign):
-        if node.op_type == kind.__name__ and settings.keys() == {field.name for field in fields(kind)}:
-            return kind(**settings)
+    for operator in (BatchedNMS, MultiLevelRoIAlign):
+        if node.op_type == operator.__name__ and settings.keys() == {field.name for field in fields(operator)}:
+            return operator(**settings)
     raise DetrtError(f"The model has a {node.op_type} node that this detrt does not know. Upgrade detrt.")
 
 
-def define(model: onnx.ModelProto, node: onnx.NodeProto, body: str) -> None:
-    """Gives `node` a function of its own, from a graph in ONNX's text syntax."""
-    function = onnx.parser.parse_function(f'<domain: "{DOMAIN}", opset_import: ["" : {OPSET}]>{body}')
-    node.op_type = function.name = f"{function.name}_{len(model.functions)}"
-    del node.attribute[:]
-    model.functions.append(function)
-
-
-def _mark_unsettled(graph: onnx.GraphProto, flags: Sequence[str]) -> None:
-    """Where an NMS ran out of passes, the model's `count` becomes -1 - count."""
-    count = graph.output[OUTPUTS.index("count")].name
-    plain = f"{count}_unmarked"
-    for node in graph.node:
-        node.input[:] = [plain if name == count else name for name in node.input]
-        node.output[:] = [plain if name == count else name for name in node.output]
-    writer = Writer(graph, "settled")
-    settled = flags[0]
-    for flag in flags[1:]:
-        settled = writer.step("And", settled, flag)
-    marked = writer.step("Sub", writer.constant("minus_one", np.int32(-1)), plain)
-    writer.step("Where", settled, plain, marked)
-    writer.nodes[-1].output[0] = count
-    graph.node.extend(writer.nodes)
-
-
 def to_standard_operators(model: onnx.ModelProto, max_gathered: int = MAX_GATHERED) -> onnx.ModelProto:
-    """Gives each node a body made for its shapes, and inlines it. `model` is used up."""
+    """Gives each detection node a body made for its shapes, and inlines it. Do not use `model` again."""
     types = tensor_types(model.graph)
     del model.functions[:]
     settled_flags = []
@@ -60,17 +36,35 @@ def to_standard_operators(model: onnx.ModelProto, max_gathered: int = MAX_GATHER
         op = operator_of(node)
         inputs = [types[name] for name in node.input]
         if isinstance(op, BatchedNMS):
-            define(model, node, nms_graph(op, inputs))
-            settled_flags.append(f"{node.output[0]}_settled")
-            node.output.append(settled_flags[-1])
+            attach_own_function(model, node, nms_graph(op, inputs))
+            settled = f"{node.output[0]}_settled"
+            node.output.append(settled)
+            settled_flags.append(settled)
         else:
-            define(model, node, roi_align_graph(op, inputs, max_gathered))
+            function = attach_own_function(model, node, roi_align_graph(op, inputs, max_gathered))
             if half.TRUNK_MARK in node.name:
-                body = model.functions[-1]
-                half.mark_readers(body.node, set(body.input[1:]))
+                feature_maps = set(function.input[1:])
+                half.mark_downstream(function.node, feature_maps)
     if settled_flags:
         _mark_unsettled(model.graph, settled_flags)
     if model.functions:
         model = onnx.inliner.inline_local_functions(model)
-    replace_all(model.opset_import, [opset for opset in model.opset_import if opset.domain != DOMAIN])
+    remove_where(model.opset_import, lambda opset: opset.domain == DOMAIN)
     return model
+
+
+def _mark_unsettled(graph: onnx.GraphProto, settled_flags: Sequence[str]) -> None:
+    """Where an NMS ran out of passes, the model's `count` becomes -1 - count."""
+    count = graph.output[OUTPUTS.index("count")].name
+    unmarked = f"{count}_unmarked"
+    for node in graph.node:
+        node.input[:] = [unmarked if name == count else name for name in node.input]
+        node.output[:] = [unmarked if name == count else name for name in node.output]
+    writer = NodeWriter(graph, "settled")
+    all_settled = settled_flags[0]
+    for settled in settled_flags[1:]:
+        all_settled = writer.add("And", all_settled, settled)
+    marked = writer.add("Sub", writer.constant("minus_one", np.int32(-1)), unmarked)
+    writer.add("Where", all_settled, unmarked, marked)
+    writer.rename_outputs(count)
+    graph.node.extend(writer.nodes)

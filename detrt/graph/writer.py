@@ -1,66 +1,100 @@
-"""Replaces nodes of a graph, one at a time, by others that give the same tensor."""
+"""Writes nodes and constants into an ONNX graph, and replaces nodes by rule."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from detrt.graph.model import replace_all, tensor_types
+from detrt.graph.index import GraphIndex
+from detrt.graph.model import replace_all
 
 
-class Writer:
-    def __init__(self, graph: onnx.GraphProto, prefix: str) -> None:
-        self._graph, self._prefix = graph, prefix
-        self._makers = {name: node for node in graph.node for name in node.output}
-        self._constants = {tensor.name: tensor for tensor in graph.initializer}
-        self.types, self.nodes, self.looked_at = tensor_types(graph), list[onnx.NodeProto](), set[str]()
+class NodeWriter:
+    """Builds a new list of nodes for a graph, from old nodes and new ones. `finish` puts it in the graph.
 
-    def traced(self, tensor: str, *kinds: str) -> list[onnx.NodeProto]:
-        """The nodes that made it, back along their first inputs, if they are of these kinds. Else none."""
-        nodes = []
-        for kind in kinds:
-            if (node := self._makers.get(tensor)) is None or node.op_type != kind:
-                return []
-            nodes.append(node)
-            self.looked_at.add(tensor)
-            tensor = node.input[0]
-        return nodes
+    Constants and types go into the graph at once. `prefix` starts the names of constants and of unnamed tensors.
+    """
 
-    def is_constant(self, tensor: str) -> bool:
-        return tensor in self._constants
+    def __init__(self, graph: onnx.GraphProto, prefix: str = "") -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self._graph = graph
+        self._prefix = f"{prefix}/" if prefix else ""
+        self._constants = {tensor.name for tensor in graph.initializer}
 
-    def value(self, tensor: str) -> NDArray[Any]:
-        return numpy_helper.to_array(self._constants[tensor])
+    def keep(self, *nodes: onnx.NodeProto) -> None:
+        self.nodes.extend(nodes)
+
+    def add(self, op_type: str, *inputs: str, output: str | None = None, **attributes: Any) -> str:
+        """Adds a node, and returns the name of its output. The node has that name too."""
+        output = output or f"{self._prefix}{len(self.nodes)}"
+        self.nodes.append(helper.make_node(op_type, inputs, [output], output, **attributes))
+        return output
+
+    def rename_outputs(self, *outputs: str) -> None:
+        """Makes these the outputs of the last node."""
+        self.nodes[-1].output[:] = outputs
 
     def constant(self, name: str, value: Any) -> str:
-        if (name := f"{self._prefix}/{name}") not in self._constants:
-            self._graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
-            self._constants[name] = self._graph.initializer[-1]
+        """Adds a constant, unless the graph has one of that name, and returns its full name."""
+        name = self._prefix + name
+        if name not in self._constants:
+            self._constants.add(name)
+            self._graph.initializer.add().CopyFrom(numpy_helper.from_array(np.asarray(value), name))
         return name
 
-    def step(self, op: str, *inputs: str, **settings: Any) -> str:
-        self.nodes.append(helper.make_node(op, inputs, [name := f"{self._prefix}/{len(self.nodes)}"], name, **settings))
-        return name
+    def shape(self, *sizes: int) -> str:
+        """A constant that holds a shape."""
+        return self.constant(str(sizes), np.array(sizes, np.int64))
 
-    def shaped(self, tensor: str, *shape: int, op: str = "Reshape") -> str:
-        return self.step(op, tensor, self.constant(str(shape), np.array(shape, np.int64)))
+    def reshape(self, tensor: str, *sizes: int) -> str:
+        return self.add("Reshape", tensor, self.shape(*sizes))
+
+    def declare(self, tensor: str, element_type: int, shape: Sequence[int]) -> None:
+        """Records the type of a new tensor."""
+        self._graph.value_info.append(helper.make_tensor_value_info(tensor, element_type, shape))
+
+    def finish(self) -> None:
+        replace_all(self._graph.node, self.nodes)
 
 
-def rewrite(model: onnx.ModelProto, rule: Callable[[Writer, onnx.NodeProto], str | None]) -> None:
-    """`rule` returns None to keep a node, or else its last step, which then takes the name of the node's output."""
-    graph = model.graph
-    writer = Writer(graph, rule.__name__)
-    for node in graph.node:
-        if rule(writer, node):
-            writer.nodes[-1].output[0] = node.output[0]
+# A rule returns None to keep the node. Or it writes nodes that compute the same, and returns the last one's output.
+Rule = Callable[[GraphIndex, NodeWriter, onnx.NodeProto], str | None]
+
+
+def rewrite(model: onnx.ModelProto, *rules: Rule) -> None:
+    """Applies each rule to every node, one rule after another. New nodes are named after their rule."""
+    index = None
+    for rule in rules:
+        index = index or GraphIndex(model.graph)
+        if _apply(rule, index):
+            index = None  # it is out of date
+
+
+def _apply(rule: Rule, index: GraphIndex) -> bool:
+    """Returns whether the graph changed."""
+    writer = NodeWriter(index.graph, rule.__name__)
+    changed = False
+    for node in index.graph.node:
+        if rule(index, writer, node):
+            writer.rename_outputs(node.output[0])
+            changed = True
         else:
-            writer.nodes.append(node)
-    kept, read = [], {output.name for output in graph.output}
-    for node in reversed(writer.nodes):  # ONNX Runtime would run the traced nodes that nothing reads any more
-        if read.intersection(node.output) or node.output[0] not in writer.looked_at:
+            writer.keep(node)
+    if changed:
+        writer.nodes = _without_orphans(writer.nodes, index)
+        writer.finish()
+    return changed
+
+
+def _without_orphans(nodes: list[onnx.NodeProto], before: GraphIndex) -> list[onnx.NodeProto]:
+    """Leaves out the nodes that have lost all their consumers, since ONNX Runtime would still run them."""
+    needed = {output.name for output in before.graph.output}
+    kept = []
+    for node in reversed(nodes):
+        is_orphan = needed.isdisjoint(node.output) and any(before.consumers(name) for name in node.output)
+        if not is_orphan:
             kept.append(node)
-            read.update(node.input)
-    replace_all(graph.node, kept[::-1])
+            needed.update(node.input)
+    return kept[::-1]

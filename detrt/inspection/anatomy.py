@@ -1,45 +1,52 @@
 """An exported graph that can be walked, and run for any of its tensors."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 from numpy.typing import NDArray
-from onnx import numpy_helper
 
 from detrt.core.canvas import Size
-from detrt.core.detections import Detections, Image, size_of
+from detrt.core.detections import Detections, Image
 from detrt.core.errors import DetrtError
-from detrt.graph.model import manifest_of, tensor_types, upstream
-from detrt.runtime.backend import unpack
-from detrt.runtime.cpu.backend import paint_canvas
-from detrt.runtime.cpu.session import open_session, settings_for
+from detrt.graph.index import GraphIndex
+from detrt.graph.model import QDQ, manifest_of
+from detrt.runtime.cpu.backend import open_model, run_frames
 
 Values = dict[str, NDArray[Any]]
 
 
-class Anatomy:
+class InspectedFrame(NamedTuple):
+    values: Values  # the frame's part of each tensor that was asked for, and of the model's outputs
+    detections: Detections
+    scaled_size: Size  # on the canvas
+
+
+class Anatomy(GraphIndex):
+    """A model's graph, with searches that raise an error where it is not as detrt exports it."""
+
     def __init__(self, model: onnx.ModelProto) -> None:
-        self.model, self.manifest = model, manifest_of(model)
-        self.shapes = {name: shape for name, (_, shape) in tensor_types(model.graph).items()}
-        self.producer = {name: node for node in model.graph.node for name in node.output}
-        self._constants = {tensor.name: tensor for tensor in model.graph.initializer}
-        for node in model.graph.node:  # calibration records no shapes for the tensors that it adds
-            if node.op_type in ("QuantizeLinear", "DequantizeLinear") and node.input[0] in self.shapes:
+        super().__init__(model.graph)
+        self.model = model
+        self.manifest = manifest_of(model)
+        for node in model.graph.node:  # a calibrated file may record no shapes for its Q and DQ nodes
+            if node.op_type in QDQ and node.input[0] in self.shapes:
                 self.shapes[node.output[0]] = self.shapes[node.input[0]]
 
     def before(self, *tensors: str) -> set[str]:
-        return upstream(self.model.graph, tensors)
+        """These tensors, and all that they are computed from."""
+        return self.upstream(tensors)
 
     def nodes(self, op_type: str, before: str) -> list[onnx.NodeProto]:
-        """Those that `before` is computed from, in order."""
+        """The nodes of this type that the tensor `before` is computed from, in order."""
         sources = self.before(before)
-        if found := [node for node in self.model.graph.node if node.op_type == op_type and sources & {*node.output}]:
-            return found
-        raise self.unfamiliar()
+        found = [node for node in self.graph.node if node.op_type == op_type and sources.intersection(node.output)]
+        if not found:
+            raise self.unfamiliar()
+        return found
 
     def nearest(self, op_type: str, tensor: str) -> onnx.NodeProto:
-        """Going back through each node's first input."""
+        """The first node of this type on the way back from `tensor`, through each node's first input."""
         while node := self.producer.get(tensor):
             if node.op_type == op_type:
                 return node
@@ -47,22 +54,24 @@ class Anatomy:
         raise self.unfamiliar()
 
     def readers(self, tensors: Iterable[str]) -> list[onnx.NodeProto]:
-        wanted = set(tensors)
-        return [node for node in self.model.graph.node if wanted.intersection(node.input)]
+        """The consumers of these tensors."""
+        return [node for tensor in tensors for node in self.consumers(tensor)]
 
     def constant(self, name: str) -> NDArray[Any] | None:
-        return numpy_helper.to_array(self._constants[name]) if name in self._constants else None
+        """The tensor's value, if it is a constant."""
+        return self.value(name) if name in self.constants else None
 
     def unfamiliar(self) -> DetrtError:
+        """The error for a graph that lacks what was searched for."""
         return DetrtError(f"The graph of {self.manifest.source} is not as detrt exports it. Export it again.")
 
-    def run(self, frame: Image, tensors: Iterable[str]) -> tuple[Values, Detections, Size]:
-        """The frame's part of each tensor, its detections, and its size on the canvas. The model is used up."""
-        manifest, outputs = self.manifest, self.model.graph.output
-        extra = list(set(tensors) - set(manifest.outputs))
-        outputs.extend(onnx.ValueInfoProto(name=name) for name in extra)
-        names, inputs = [*manifest.outputs, *extra], paint_canvas(manifest, [frame])
-        values = open_session(self.model, settings_for(manifest.quantization)).run(names, inputs)
-        width, height = inputs["size"][0].tolist()
-        (found,) = unpack(values[: len(manifest.outputs)], [((width, height), size_of(frame))], manifest)
-        return {name: value[0] for name, value in zip(names, values, strict=True)}, found, (width, height)
+    def run(self, frame: Image, tensors: Iterable[str]) -> InspectedFrame:
+        """Runs one frame, and keeps these tensors. The graph loses its weights, so this can be done only once."""
+        for name in set(tensors) - set(self.manifest.outputs):
+            self.graph.output.add(name=name)
+        session = open_model(self.model, self.manifest, as_is=True)  # the rewrites would remove inner tensors
+        outputs = run_frames(session, self.manifest, [frame])
+        (detections,) = outputs.detections()
+        width, height = outputs.scaled_sizes[0].tolist()
+        values = {name: batch[0] for name, batch in outputs.tensors.items()}
+        return InspectedFrame(values, detections, (width, height))

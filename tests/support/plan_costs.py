@@ -15,11 +15,7 @@ from detrt.engines.library import RTX, load_library
 from detrt.graph.model import load_model
 
 _KERNEL = re.compile(r"^Name: (.+?), LayerType: (\w+), (.*)", re.MULTILINE)
-
-
 _TENSOR = re.compile(r"Dimensions: \[([\d,]*)\].*?Datatype: (\w+)")
-
-
 _BYTES = {"Bool": 1, "UInt8": 1, "Int8": 1, "Half": 2, "Float": 4, "Int32": 4, "UInt32": 4, "Int64": 8}
 
 
@@ -74,8 +70,12 @@ def _build_log(graph: onnx.ModelProto, precision: str) -> str:
 
 
 def _megabytes(tensors: str) -> float:
-    sizes = (math.prod(map(int, re.findall(r"\d+", shape))) * _BYTES[kind] for shape, kind in _TENSOR.findall(tensors))
-    return sum(sizes) / 1e6
+    """The size of all the tensors that a kernel's line of the log lists."""
+    total = 0
+    for shape, element_type in _TENSOR.findall(tensors):
+        elements = math.prod(int(size) for size in re.findall(r"\d+", shape))
+        total += elements * _BYTES[element_type]
+    return total / 1e6
 
 
 def cost_of_graph(graph: onnx.ModelProto, precision: str = "fp16") -> PlanCost:

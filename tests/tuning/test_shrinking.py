@@ -13,8 +13,9 @@ from detrt.core.matching import drift
 from detrt.evaluation import together
 from detrt.evaluation.passes import batches_of, detect_all
 from detrt.graph.model import load_model, manifest_of, tensor_types
+from detrt.runtime.cpu import backend
 from detrt.runtime.cpu.backend import CpuBackend
-from detrt.tuning.bundles import bundles_of, second_moments
+from detrt.tuning.bundles import resizable_groups, second_moments
 from detrt.tuning.pruning import Ranking, prunable, pruned
 from detrt.tuning.pyramid import pyramid_of
 from detrt.tuning.shrinker import Shrinker
@@ -69,9 +70,9 @@ def test_a_pyramid_of_low_rank_is_narrowed_with_no_change_even_at_the_borders(re
 def test_dead_and_copied_channels_are_removed_with_no_change(redundant, frames):
     graph, manifest = load_model(redundant)
     network = Network(graph)
-    bundle = next(bundle for bundle in prunable(network) if bundle.makers[0].weight.shape == (64, 400))
-    moments = second_moments(network, manifest, [bundle], batches_of(frames[:32], manifest.batch))
-    ranking = Ranking.of(bundle, moments)
+    group = next(group for group in prunable(network) if group.producers[0].weight.shape == (64, 400))
+    moments = second_moments(network, manifest, [group], batches_of(frames[:32], manifest.batch))
+    ranking = Ranking.of(group, moments)
     assert sorted(ranking.order) == list(range(64))
     errors = dict(zip(ranking.widths, ranking.errors, strict=True))
     assert errors[32] < 1e-4
@@ -86,7 +87,7 @@ def test_levers_stack_and_are_recorded(tiny_onnx, frames):
     narrow, thin, split = (Network(making.make(dict(list(levers.items())[:count]))) for count in (1, 2, 3))
     assert thin.macs <= 0.95 * narrow.macs
     assert split.macs <= 0.97 * thin.macs
-    assert {bundle.channels for bundle in pyramid_of(thin)} == {8}
+    assert {group.channels for group in pyramid_of(thin)} == {8}
     model = assert_sound(making.make(levers))
     assert manifest_of(model).levers == levers
     assert not list(faults(model))
@@ -96,7 +97,7 @@ def test_levers_stack_and_are_recorded(tiny_onnx, frames):
 
 def test_detr_is_pruned_in_its_backbone_and_its_feed_forward_layers(detr_onnx):
     network = Network(load_model(detr_onnx)[0])
-    widths = [bundle.channels for bundle in prunable(network)]
+    widths = [group.channels for group in prunable(network)]
     assert (len(widths), widths.count(2048)) == (1 + 2 * 16 + 12, 12)
     assert not pyramid_of(network)
 
@@ -104,15 +105,16 @@ def test_detr_is_pruned_in_its_backbone_and_its_feed_forward_layers(detr_onnx):
 def test_variants_run_together_share_their_backbone_and_keep_their_own_results(tiny_onnx, frames, monkeypatch):
     making, sizes = shrinker(tiny_onnx, frames), []
     variants = [{}, {"pyramid_channels": 8}, {}]
-    real = together.speed_up
+    real = backend.speed_up
     monkeypatch.setattr(
-        together, "speed_up", lambda model: sizes.append(Network(copy.deepcopy(model)).macs) or real(model)
+        backend, "speed_up", lambda model: sizes.append(Network(copy.deepcopy(model)).macs) or real(model)
     )
     found = together.detect_together(map(making.make, variants), batches_of(frames[:6], 1))
+    merged_macs = sizes[-1]
     for levers, each in zip(variants, found, strict=True):
         oracles.assert_same_detections(detect_all(CpuBackend(making.make(levers)), frames[:6]), each, 30, at_least=12)
     assert not np.array_equal(found[0][0].confidence, found[1][0].confidence)
-    assert sizes[0] < sum(Network(making.make(levers)).macs for levers in variants[:2])
+    assert merged_macs < sum(Network(making.make(levers)).macs for levers in variants[:2])
 
 
 def test_a_linear_residual_stream_is_no_pyramid():
@@ -120,5 +122,5 @@ def test_a_linear_residual_stream_is_no_pyramid():
         g (float[1, 2, 4, 4] x) => (float[1, 2, 4, 4] y) <float[2, 2, 1, 1] w = {1, 2, 3, 4}> {
             a = Conv (x, w)  b = Conv (a, w)  c = Add (a, b)  y = Conv (c, w) }""")
     network = Network(onnx.shape_inference.infer_shapes(model))
-    assert [(len(bundle.makers), bundle.linear) for bundle in bundles_of(network)] == [(2, True)]
+    assert [(len(group.producers), group.linear) for group in resizable_groups(network)] == [(2, True)]
     assert not pyramid_of(network)

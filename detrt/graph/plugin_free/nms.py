@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from detrt.core.operators import BatchedNMS
 from detrt.graph.model import TensorType
-from detrt.graph.plugin_free.syntax import constants, sides
+from detrt.graph.plugin_free.syntax import constants, integers, sides
 
+MAX_ROUNDS = 128  # for more boxes than this, the matrix of overlaps is faster
 MAX_MATRIX_CELLS = 1 << 25  # overlaps of one image
 NMS_BLOCK = 256  # candidates that are settled together
 NMS_PASSES = 32  # over each block. Photos and videos have needed up to 17, and a black frame 20
@@ -33,7 +34,7 @@ def _overlaps(a: str, b: str, result: str) -> str:
 
 
 def _take_boxes(boxes: str, index: str, shape: Sequence[int], result: str) -> str:
-    """boxes [X, N, 4] at index [X, K], where `shape` is X, K."""
+    """Picks from `boxes` [X, N, 4] those at `index` [X, K]. `shape` is X, K."""
     return f"""
         {constants(**{f"{result}_column": [*shape, 1], f"{result}_shape": [*shape, 4]})}
         {result}_index = Reshape ({index}, {result}_column)
@@ -77,7 +78,7 @@ def _by_rounds(batch: int, groups: int, n: int, k: int) -> str:
             flat_struck = Reshape (struck, flat)
             fewer = Where (flat_struck, floor, remaining)
         }}>
-        settled = Constant <value = bool[{batch}] {{{", ".join("1" * batch)}}}> ()
+        settled = Constant <value = bool[{batch}] {{{integers([1] * batch)}}}> ()
         slot_scores = Reshape (round_scores, slots)
         slot_picks = Reshape (round_picks, slots)
         top_scores = Transpose <perm = [1, 0]> (slot_scores)
@@ -85,7 +86,10 @@ def _by_rounds(batch: int, groups: int, n: int, k: int) -> str:
 
 
 def _unbeaten(start: str, alive: str, beats: str, result: str) -> str:
-    """`start` [X, 1, M] less the boxes that an `alive` one [X, 1, N] beats, by `beats` [X, M, N]."""
+    """Clears the flags in `start` [X, 1, M] of the boxes that are suppressed by one that is `alive` [X, 1, N].
+
+    `beats` [X, M, N] says which box would suppress which. Flags are floats, 0 or 1.
+    """
     return f"""
         {result}_threats = Where ({beats}, {alive}, zero)
         {result}_column = ReduceMax ({result}_threats, two)
@@ -109,12 +113,12 @@ def _settle_block(block: int, first: int, end: int) -> str:
         {b}rivals = Slice (across, {b}first, {b}end, two)
         {sides(f"{b}rivals", f"{b}rival_", 1)}
         {_overlaps(f"{b}worse_", f"{b}rival_", f"{b}overlapping")}
-        {b}rank = Constant <value = int32[1, 1, {end - first}] {{{", ".join(map(str, range(end - first)))}}}> ()
+        {b}rank = Constant <value = int32[1, 1, {end - first}] {{{integers(range(end - first))}}}> ()
         {b}own_rank = Transpose <perm = [0, 2, 1]> ({b}rank)
         {b}ahead = Less ({b}rank, {b}own_rank)
         {b}beats = And ({b}overlapping, {b}ahead)"""
     start = f"{b}valid"
-    if block:
+    if block > 0:
         start = f"{b}start"
         text += f"""
         {b}earlier = Slice (across, origin, {b}first, two)
@@ -135,6 +139,7 @@ def _by_matrix(batch: int, groups: int, n: int, k: int) -> str:
     rows = batch * groups
     blocks = math.ceil(n / NMS_BLOCK)
     edges = [n * block // blocks for block in range(blocks + 1)]
+    settle_blocks = "".join(_settle_block(block, edges[block], edges[block + 1]) for block in range(blocks))
     return f"""
         {constants(by_group=[rows, n], group_boxes=[rows, n, 4], row=[rows, 1, n], origin=[0], two=[2])}
         {constants(by_image=[batch, groups * n, 4], flat=[batch, groups * n], k=[k])}
@@ -148,7 +153,7 @@ def _by_matrix(batch: int, groups: int, n: int, k: int) -> str:
         score_rows = Reshape (sorted_scores, row)
         is_valid = Greater (score_rows, floor)
         valid_rows = Cast <to = 1> (is_valid)
-        {"".join(_settle_block(block, *edges[block : block + 2]) for block in range(blocks))}
+        {settle_blocks}
         changes = Concat <axis = 2> ({", ".join(f"block{block}_change" for block in range(blocks))})
         flat_changes = Reshape (changes, flat)
         distances = Abs (flat_changes)
@@ -163,12 +168,15 @@ def _by_matrix(batch: int, groups: int, n: int, k: int) -> str:
 
 
 def nms_graph(op: BatchedNMS, inputs: Sequence[TensorType]) -> str:
-    """It has one more output than the operator: `settled` [B], false where the passes were too few."""
-    batch, groups, n = inputs[1][1]
+    """The operator as a graph in ONNX's text syntax, for `n` candidates in each group and `k` results.
+
+    It has one more output than the operator: `settled` [B], false where the passes were too few.
+    """
+    batch, groups, n = inputs[1].shape
     k = op.max_output
     # Rounds cost K small steps and are always exact; the matrix costs the same whatever K is.
     cells = groups * n * n
-    if k <= 128 or cells > MAX_MATRIX_CELLS:
+    if k <= MAX_ROUNDS or cells > MAX_MATRIX_CELLS:
         select = _by_rounds(batch, groups, n, k)
     else:
         select = _by_matrix(batch, groups, n, k)

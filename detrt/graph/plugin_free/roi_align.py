@@ -1,7 +1,6 @@
 """MultiLevelRoIAlign in standard operators."""
 
 import itertools
-import math
 from collections.abc import Sequence
 
 from onnx import TensorProto
@@ -9,7 +8,7 @@ from onnx import TensorProto
 from detrt.core.errors import DetrtError
 from detrt.core.operators import BatchedNMS, MultiLevelRoIAlign
 from detrt.graph.model import TensorType
-from detrt.graph.plugin_free.syntax import constants, floats, sides
+from detrt.graph.plugin_free.syntax import constants, floats, integers, sides
 
 MAX_GATHERED = 1 << 25  # feature values held at once, by a runtime that may not fuse a gather with its sum
 MAX_GATHERED_IF_FUSED = 1 << 30  # they are then never held, but must fit one tensor
@@ -49,12 +48,12 @@ def _taps(axis: str, side: int, samples: int) -> str:
 
 
 def has_standard_form(op: BatchedNMS | MultiLevelRoIAlign) -> bool:
-    """Max pooling and adaptive sampling read a varying number of pixels, which fixed shapes cannot say."""
+    """Whether it can run without a plugin. Max pooling and adaptive sampling read a varying number of pixels."""
     return isinstance(op, BatchedNMS) or (op.sampling_ratio > 0 and not op.max_pooling)
 
 
 def _weighted_sum(indices: str, weights: str, result: str, by_matmul: bool) -> str:
-    """Of the `table`'s rows, as [bins, 1, C]. TensorRT fuses the sum with its gather; the CPU prefers MatMul."""
+    """Sums rows of `table` into [bins, 1, C]. TensorRT fuses the sum with its gather; the CPU prefers MatMul."""
     gather = f"gathered = Gather (table, {indices})"
     if by_matmul:
         return f"""{gather}
@@ -62,6 +61,53 @@ def _weighted_sum(indices: str, weights: str, result: str, by_matmul: bool) -> s
     return f"""{gather}
             terms = Mul (gathered, {weights})
             {result} = ReduceSum (terms, tap_axis)"""
+
+
+def _chunk_count(boxes: int, values_per_box: int, max_gathered: int) -> int:
+    """The fewest chunks of equal size that each gather at most `max_gathered` values, or else a single box."""
+    largest = min(max(max_gathered // values_per_box, 1), boxes)
+    size = max(size for size in range(1, largest + 1) if boxes % size == 0)
+    return boxes // size
+
+
+def _pooling(chunks: int, bins: int, taps: int, features: TensorType, by_matmul: bool) -> str:
+    """Makes `parts` from `all_indices` and `all_weights`. Each chunk has `bins` bins, of `taps` pixels each."""
+    weight_shape = [bins, 1, taps] if by_matmul else [bins, taps, 1]
+    if chunks == 1:
+        return f"""
+        {constants(index_shape=[bins, taps], weight_shape=weight_shape)}
+        indices = Reshape (all_indices, index_shape)
+        weights = Reshape (all_weights, weight_shape)
+        {_weighted_sum("indices", "weights", "parts", by_matmul)}"""
+    element = "float16" if features.element_type == TensorProto.FLOAT16 else "float"
+    channels = features.shape[1]
+    return f"""
+        {constants(index_shape=[chunks, bins, taps], weight_shape=[chunks, *weight_shape])}
+        indices = Reshape (all_indices, index_shape)
+        weights = Reshape (all_weights, weight_shape)
+        chunks = Constant <value_int = {chunks}> ()
+        parts = Loop (chunks, "") <body = one_chunk (int64 step, bool go)
+            => (bool go_on, {element}[{bins}, 1, {channels}] part) {{
+            go_on = Constant <value = bool {{1}}> ()
+            chunk_indices = Gather (indices, step)
+            chunk_weights = Gather (weights, step)
+            {_weighted_sum("chunk_indices", "chunk_weights", "part", by_matmul)}
+        }}>"""
+
+
+def _of_level(name: str, element: str, values: Sequence[float]) -> str:
+    """For each box, the one of `values` that belongs to its `level`."""
+    listed = floats(values) if element == "float" else integers(values)
+    return f"""
+        {name}_table = Constant <value = {element}[{len(values)}] {{{listed}}}> ()
+        {name} = Gather ({name}_table, level)"""
+
+
+def _pixel_rows(level: int) -> str:
+    """A level's feature map as [B, pixels, C]."""
+    return f"""
+        turned{level} = Transpose <perm = [0, 2, 3, 1]> (features{level})
+        rows{level} = Reshape (turned{level}, rows)"""
 
 
 def roi_align_graph(
@@ -77,56 +123,31 @@ def roi_align_graph(
             f"The model uses {what}, which reads a varying number of pixels and exists only as a plugin. "
             "Build it with standard TensorRT on the GPU itself, without --no-plugins or --target."
         )
-    (_, (batch, per_image, _)), *levels = inputs
-    kind, (_, channels, _, _) = levels[0]
-    element = "float16" if kind == TensorProto.FLOAT16 else "float"
-    heights, widths = ([shape[axis] for _, shape in levels] for axis in (2, 3))
-    *starts, pixels = itertools.accumulate(map(math.prod, zip(heights, widths, strict=True)), initial=0)
-    down, across, taps, total = op.output_height, op.output_width, 2 * op.sampling_ratio, batch * per_image
-    fits = max(max_gathered // (down * across * taps**2 * channels), 1)
-    chunk = max(size for size in range(1, min(fits, total) + 1) if total % size == 0)
-    chunks, bins = total // chunk, chunk * down * across
+    boxes, *levels = inputs
+    batch, per_image, _ = boxes.shape
+    total = batch * per_image
     numbers = range(len(levels))
+    channels = levels[0].shape[1]
+    heights = [level.shape[2] for level in levels]
+    widths = [level.shape[3] for level in levels]
 
-    def look_up(name: str, kind: str, values: str) -> str:
-        return f"""
-        {name}_table = Constant <value = {kind}[{len(levels)}] {{{values}}}> ()
-        {name} = Gather ({name}_table, level)"""
+    # The table holds one image after another, and within each, one level after another.
+    areas = [height * width for height, width in zip(heights, widths, strict=True)]
+    level_starts = list(itertools.accumulate(areas[:-1], initial=0))
+    image_starts = [image * sum(areas) for image in range(batch)]
 
-    rows = "".join(
-        f"""
-        turned{i} = Transpose <perm = [0, 2, 3, 1]> (features{i})
-        rows{i} = Reshape (turned{i}, rows)"""
-        for i in numbers
-    )
-    bin_weights = [bins, 1, taps * taps] if by_matmul else [bins, taps * taps, 1]
-    if chunks == 1:
-        pooling = f"""
-        {constants(index_shape=[bins, taps * taps], weight_shape=bin_weights)}
-        indices = Reshape (all_indices, index_shape)
-        weights = Reshape (all_weights, weight_shape)
-        {_weighted_sum("indices", "weights", "parts", by_matmul)}"""
-    else:
-        pooling = f"""
-        {constants(index_shape=[chunks, bins, taps * taps], weight_shape=[chunks, *bin_weights])}
-        indices = Reshape (all_indices, index_shape)
-        weights = Reshape (all_weights, weight_shape)
-        chunks = Constant <value_int = {chunks}> ()
-        parts = Loop (chunks, "") <body = one_chunk (int64 step, bool go)
-            => (bool go_on, {element}[{bins}, 1, {channels}] part) {{
-            go_on = Constant <value = bool {{1}}> ()
-            chunk_indices = Gather (indices, step)
-            chunk_weights = Gather (weights, step)
-            {_weighted_sum("chunk_indices", "chunk_weights", "part", by_matmul)}
-        }}>"""
-    image_starts = ", ".join(str(image * pixels) for image in range(batch))
+    down = op.output_height
+    across = op.output_width
+    taps = 2 * op.sampling_ratio  # pixels along each side of a bin
+    chunks = _chunk_count(total, down * across * taps**2 * channels, max_gathered)
+    bins_per_chunk = total // chunks * down * across
     return f"""roi_align (boxes, {", ".join(f"features{i}" for i in numbers)}) => (pooled) {{
         {constants(zero=0.0, unit=1.0, minus_one=-1.0, share=1 / op.sampling_ratio, last_axis=[2])}
         {constants(rows=[batch, -1, channels], table_shape=[-1, channels], box_shape=[total, 1, 4])}
         {constants(y_shape=[total, down, 1, taps, 1], x_shape=[total, 1, across, 1, taps])}
         {constants(per_box=[total, 1, 1, 1, 1], per_image=[batch, per_image])}
         {constants(pooled_shape=[batch, per_image, down, across, channels], tap_axis=[1])}
-        {rows}
+        {"".join(_pixel_rows(i) for i in numbers)}
         pyramid = Concat <axis = 1> ({", ".join(f"rows{i}" for i in numbers)})
         table = Reshape (pyramid, table_shape)
 
@@ -138,15 +159,15 @@ def roi_align_graph(
         reached = Where (reaches, numbers, zero)
         highest = ReduceMax (reached, last_axis)
         level = Cast <to = 6> (highest)
-        {look_up("scale", "float", floats(op.scales))}
-        {look_up("y_pixels", "float", floats(heights))}
-        {look_up("x_pixels", "float", floats(widths))}
-        {look_up("pitch", "int32", ", ".join(map(str, widths)))}
-        {look_up("level_start", "int32", ", ".join(map(str, starts)))}
+        {_of_level("scale", "float", op.scales)}
+        {_of_level("y_pixels", "float", heights)}
+        {_of_level("x_pixels", "float", widths)}
+        {_of_level("pitch", "int32", widths)}
+        {_of_level("level_start", "int32", level_starts)}
         {_taps("y", down, op.sampling_ratio)}
         {_taps("x", across, op.sampling_ratio)}
 
-        image_start = Constant <value = int32[{batch}, 1] {{{image_starts}}}> ()
+        image_start = Constant <value = int32[{batch}, 1] {{{integers(image_starts)}}}> ()
         start_in_image = Reshape (level_start, per_image)
         start_in_table = Add (start_in_image, image_start)
         box_start = Reshape (start_in_table, per_box)
@@ -155,7 +176,7 @@ def roi_align_graph(
         row_starts = Add (row_offsets, box_start)
         all_indices = Add (row_starts, x_indices)
         exact_weights = Mul (y_weights, x_weights)
-        all_weights = Cast <to = {kind}> (exact_weights)
-        {pooling}
+        all_weights = Cast <to = {levels[0].element_type}> (exact_weights)
+        {_pooling(chunks, bins_per_chunk, taps**2, levels[0], by_matmul)}
         pooled = Reshape (parts, pooled_shape)
     }}"""

@@ -7,6 +7,10 @@ def floats(values: Iterable[float]) -> str:
     return ", ".join(f"{value:.9e}" for value in values)
 
 
+def integers(values: Iterable[float]) -> str:
+    return ", ".join(f"{value:d}" for value in values)
+
+
 def constants(**values: float | Sequence[int]) -> str:
     """Float scalars, and int64 vectors for shapes and axes."""
     return "\n".join(
