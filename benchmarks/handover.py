@@ -32,7 +32,8 @@ from tests.support.cameras import capture_processes
 SIZE = 1920, 1080
 FPS = 30
 DISTINCT_FRAMES = 16
-ROUNDS, FRAMES_IN_A_ROUND = 7, 60
+ROUNDS = 7
+FRAMES_IN_A_ROUND = 60
 FORMATS = {"bgr24": "no conversion", "yuv420p": "as from the CPU's decoder", "nv12": "as from NVDEC"}
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from detrt import Detector
 from detrt.core.files import SAMPLE_PHOTO
-from detrt.runtime.gpu.slots import Route
+from detrt.runtime.gpu.slots import BatchSetup
 from detrt.video.sources import read_image
 
 
@@ -24,7 +24,8 @@ class Pinned:
     seconds = 0.0
 
     def __init__(self, memory: np.ndarray) -> None:
-        self._memory, self.size = memory, memory.size
+        self._memory = memory
+        self.size = memory.size
 
     def __setitem__(self, everything: object, frame: np.ndarray) -> None:
         began = time.perf_counter()
@@ -37,11 +38,12 @@ def main() -> None:
     parser.add_argument("model")
     idle = ctypes.CDLL("libcuda.so.1").hostIdleGraphs
     timing = mock.patch(
-        "detrt.runtime.gpu.backend.Route", lambda frames, *rest: Route(list(map(Pinned, frames)), *rest)
+        "detrt.runtime.gpu.backend.BatchSetup", lambda frames, *rest: BatchSetup(list(map(Pinned, frames)), *rest)
     )
     with timing, Detector(parser.parse_args().model, backend="tensorrt") as detect:
         for size in (320, 240), (1920, 1080), (3840, 2160):
-            frame, samples = cv2.resize(read_image(SAMPLE_PHOTO), size), []
+            frame = cv2.resize(read_image(SAMPLE_PHOTO), size)
+            samples = []
             idle(0)
             found = [detect(frame) for _ in range(4)][-1]
             idle(1)  # the slots keep those results, so the work on them is real

@@ -74,7 +74,9 @@ def _held() -> dict[str, float]:
 
 def soak(picture: Image, frames: int, reconnections: int) -> None:
     """`detrt run` with an MP4, JSON Lines and a viewer of the page, from a camera that keeps hanging up."""
-    counts, samples, done = {"frames": 0, "connections": 0, "recent": 0}, [], threading.Event()
+    counts = {"frames": 0, "connections": 0, "recent": 0}  # recent frames are those of this connection
+    samples = []
+    done = threading.Event()
     each = frames // reconnections if reconnections else 2 * frames
 
     class Connections(logging.Handler):
@@ -103,7 +105,8 @@ def soak(picture: Image, frames: int, reconnections: int) -> None:
     with dead_port() as holder:
         port = holder.getsockname()[1]
     log = logging.getLogger("detrt")
-    log.handlers, log.level = [Connections()], logging.INFO
+    log.handlers = [Connections()]
+    log.setLevel(logging.INFO)
     threading.Thread(target=view, daemon=True).start()
     with (
         Camera("mjpeg", cv2.resize(picture, (320, 180)), fps=500) as camera,
@@ -130,9 +133,12 @@ def drawing(picture: Image, count: int = 500) -> None:
     """Each turn has new boxes and confidences, on a frame that was just written, as a captured one is."""
     import supervision
 
-    frame, rng = cv2.resize(picture, (1920, 1080)), np.random.default_rng(0)
-    boxes, labels = supervision.BoxAnnotator(), supervision.LabelAnnotator()
-    thick, large = supervision.BoxAnnotator(thickness=4), supervision.LabelAnnotator(text_scale=0.8, text_padding=8)
+    frame = cv2.resize(picture, (1920, 1080))
+    rng = np.random.default_rng(0)
+    boxes = supervision.BoxAnnotator()
+    labels = supervision.LabelAnnotator()
+    thick = supervision.BoxAnnotator(thickness=4)
+    large = supervision.LabelAnnotator(text_scale=0.8, text_padding=8)
     contenders: dict[str, Callable[[Image], object]] = {
         "detrt": lambda image: overlay.draw(image, found),
         f"supervision {supervision.__version__}, defaults": lambda image: labels.annotate(
@@ -146,7 +152,8 @@ def drawing(picture: Image, count: int = 500) -> None:
         theirs = found.to_supervision()
         texts = [f"{label} {confidence:.0%}" for label, confidence in zip(found.labels, found.confidence, strict=True)]
         for name in rng.permutation(list(contenders)):
-            image, began = frame.copy(), time.perf_counter()
+            image = frame.copy()
+            began = time.perf_counter()
             contenders[name](image)
             times[name].append(time.perf_counter() - began)
     for name, seconds in times.items():

@@ -1,4 +1,4 @@
-"""Overlaps capture, inference and drawing, by running a stage's iterator in a thread of its own."""
+"""Overlaps capture, inference and drawing, by running an iterator in a thread of its own."""
 
 import threading
 from collections import deque
@@ -18,7 +18,8 @@ def in_background(items: Iterable[T], *, depth: int = 1, drop: bool = False) -> 
     ready: deque[T] = deque(maxlen=depth)
     changed = threading.Condition()
     failure: list[BaseException] = []
-    finished = abandoned = False
+    finished = False  # by the producer
+    abandoned = False  # by the consumer
 
     def produce() -> None:
         nonlocal finished
@@ -38,7 +39,7 @@ def in_background(items: Iterable[T], *, depth: int = 1, drop: bool = False) -> 
             finished = True
             changed.notify_all()
 
-    thread = threading.Thread(target=produce, name="detrt-stage", daemon=True)
+    thread = threading.Thread(target=produce, name="detrt-background", daemon=True)
     thread.start()
     try:
         while True:

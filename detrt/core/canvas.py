@@ -1,5 +1,6 @@
 """How a frame is scaled onto a model's fixed canvas. Every size is (width, height) in pixels."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -12,12 +13,13 @@ MAX_CANVAS_SIDE = 4096
 
 
 def round_canvas(size: Size) -> Size:
+    """Rounds each side up to a multiple of the backbone's stride."""
     width, height = size
     if not 0 < min(size) <= max(size) <= MAX_CANVAS_SIDE:
         raise DetrtError(
             f"A canvas of {width}x{height} is out of range. Keep each side between 1 and {MAX_CANVAS_SIDE}."
         )
-    return -(-width // STRIDE) * STRIDE, -(-height // STRIDE) * STRIDE
+    return math.ceil(width / STRIDE) * STRIDE, math.ceil(height / STRIDE) * STRIDE
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,8 @@ class ResizeRule:
         """A warning, if the canvas shrinks such frames or is mostly padding for them."""
         width, height = self.fitted(frame, canvas)
         frames = f"{frame[0]}x{frame[1]} frames"
-        if (share := width / self.scaled(frame)[0]) < 0.95:
+        share = width / self.scaled(frame)[0]
+        if share < 0.95:
             problem = f"shrinks {frames} to {share:.0%} of the size it was trained for, which costs accuracy"
         elif 2 * width * height < canvas[0] * canvas[1]:
             problem = f"is mostly padding for {frames}, which wastes time"
@@ -73,6 +76,8 @@ class ResizeRule:
 
     def canvas_for(self, frame: Size | None = None) -> Size:
         """The smallest canvas for `frame`; by default, one that holds every landscape frame."""
-        if frame and min(frame) < 1:
+        if not frame:
+            return round_canvas(self.stretch or (self.long_side, self.short_side))
+        if min(frame) < 1:
             raise DetrtError(f"{frame} is not a frame size. Give (width, height) in pixels.")
-        return round_canvas(self.scaled(frame) if frame else self.stretch or (self.long_side, self.short_side))
+        return round_canvas(self.scaled(frame))

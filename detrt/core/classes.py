@@ -58,19 +58,20 @@ def class_mask(wanted: Iterable[str | int], labels: Sequence[str]) -> NDArray[np
         slots = _slots_of(item, labels)
         if not slots:
             raise DetrtError(f"The model has no class {item!r}. {_advice(str(item), learnt)}")
-        if not slots & learnt.keys():
+        learnt_slots = slots & learnt.keys()
+        if not learnt_slots:
             raise DetrtError(
                 f"The model never learnt class {item!r}: it is an unused slot, so it would never be found. "
                 f"{_listing(learnt)}"
             )
-        mask[list(slots & learnt.keys())] = True
+        mask[list(learnt_slots)] = True
     if not mask.any():
         raise DetrtError("--classes is empty, so nothing would be found. Name a class, or leave it out.")
     return mask
 
 
 def _slots_of(item: str | int, labels: Sequence[str]) -> set[int]:
-    """Text is a name if the model has that name, and otherwise may be an id."""
+    """The class ids that `item` means. Text is a name if the model has that name, and otherwise may be an id."""
     key = name_key(str(item))
     named = {index for index, label in enumerate(labels) if name_key(label) == key}
     if named and isinstance(item, str):

@@ -28,8 +28,10 @@ def require_size(size: Size, name: object) -> None:
 
 @lru_cache(maxsize=64)
 def _scaling(source: Size, target: Size) -> tuple[NDArray[np.float32], ...]:
-    limit = np.array(target * 2, np.float32)
-    return np.divide(limit, np.array(source * 2, np.float32), dtype=np.float32), np.zeros(4, np.float32), limit
+    """A box's gain, and its lowest and highest values."""
+    highest = np.array(target * 2, np.float32)
+    gain = highest / np.array(source * 2, np.float32)
+    return gain, np.zeros(4, np.float32), highest
 
 
 def rescale(xyxy: NDArray[np.float32], source: Size, target: Size) -> NDArray[np.float32]:
@@ -52,7 +54,13 @@ class LabelList(list[str]):
 
 @dataclass(frozen=True, eq=False)
 class Detections:
-    """Best first. The attribute names are those of the supervision library."""
+    """The objects found in one frame, best first. The attribute names are those of the supervision library.
+
+    Example:
+        cups = found[found.labels == "cup"]
+        for (x1, y1, x2, y2), confidence in zip(cups.xyxy, cups.confidence):
+            print(x1, y1, x2, y2, confidence)
+    """
 
     xyxy: NDArray[np.float32]  # [N, 4], in the frame's pixels
     confidence: NDArray[np.float32]  # [N]
@@ -72,15 +80,19 @@ class Detections:
                 "np.isin(found.labels, ['cup', 'bowl'])."
             )
         rows = np.arange(len(self.confidence))[index].ravel()
-        own = self.xyxy.take(rows, 0), self.confidence[rows], self.class_id[rows]
-        return Detections(*own, self.class_names, self.segments and self.segments.take(rows), self.exact)
+        segments = self.segments.take(rows) if self.segments else None
+        return Detections(
+            self.xyxy.take(rows, 0), self.confidence[rows], self.class_id[rows], self.class_names, segments, self.exact
+        )
 
     @property
     def labels(self) -> LabelList:
+        """Each detection's class name."""
         return LabelList([self.class_names[index] for index in self.class_id.tolist()])
 
     def rescaled(self, source: Size, target: Size) -> "Detections":
-        segments = self.segments and replace(self.segments, frame=target)
+        """The same detections in a frame that was resized from `source` to `target`."""
+        segments = replace(self.segments, frame=target) if self.segments else None
         return replace(self, xyxy=rescale(self.xyxy, source, target), segments=segments)
 
     def to_records(self) -> list[dict[str, Any]]:
@@ -115,6 +127,7 @@ class Detections:
 
     @classmethod
     def from_records(cls, records: Sequence[dict[str, Any]], class_names: Sequence[str]) -> "Detections":
+        """The reverse of `to_records`, without segments."""
         return cls(
             np.array([record["xyxy"] for record in records], np.float32).reshape(-1, 4),
             np.array([record["confidence"] for record in records], np.float32),

@@ -4,9 +4,12 @@ import time
 
 
 class Pace:
+    """Says when another interval of `seconds` has passed."""
+
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
-        self._began = self._reported = time.monotonic()
+        self._began = time.monotonic()
+        self._reported = self._began
 
     @property
     def elapsed(self) -> float:
@@ -14,7 +17,8 @@ class Pace:
 
     def due(self) -> bool:
         """True at most once in each interval, and never in the first."""
-        if (now := time.monotonic()) <= self._reported + self._seconds:
+        now = time.monotonic()
+        if now <= self._reported + self._seconds:
             return False
         self._reported = now
         return True

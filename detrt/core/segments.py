@@ -13,9 +13,15 @@ from detrt.core.manifest import MASK_STRIDE, Panoptic
 MIN_SHARE_WON = 0.8  # of a query's own mask; one that wins no more is a leftover of a better one
 
 
+def _cell_indices(pixels: int, scaled: int) -> NDArray[np.intp]:
+    """For each pixel along one side of the frame, the mask cell that holds its centre."""
+    centres = np.arange(pixels) + 0.5
+    return (centres * (scaled / pixels / MASK_STRIDE)).astype(np.intp)
+
+
 @dataclass(frozen=True, eq=False)
 class Segments:
-    """It has a row for each of its `Detections`. Id 0 is no segment."""
+    """The segments of one frame, with a row for each of its `Detections`. Id 0 is no segment."""
 
     id: NDArray[np.int32]  # [N]; the detections of one stuff class share theirs
     is_stuff: NDArray[np.bool_]  # [N]
@@ -25,17 +31,16 @@ class Segments:
     left_out: int  # confident queries for which the mask head had no room
 
     def take(self, rows: NDArray[np.intp]) -> "Segments":
+        """Those of a subset of the detections."""
         return replace(self, id=self.id[rows], is_stuff=self.is_stuff[rows])
 
     def id_map(self) -> NDArray[np.uint8]:
-        """[height, width] of the frame."""
-        table = np.zeros(256, np.uint8)
-        table[self.id] = self.id
-        columns, rows = (
-            ((np.arange(pixels) + 0.5) * (scaled / pixels / MASK_STRIDE)).astype(np.intp)
-            for pixels, scaled in zip(self.frame, self.scaled, strict=True)
-        )
-        return table[self.cells].take(columns, 1).take(rows, 0)
+        """Each pixel's segment id: [height, width] of the frame."""
+        kept_ids = np.zeros(256, np.uint8)  # 0 for the segments of rows that were filtered out
+        kept_ids[self.id] = self.id
+        columns = _cell_indices(self.frame[0], self.scaled[0])
+        rows = _cell_indices(self.frame[1], self.scaled[1])
+        return kept_ids[self.cells].take(columns, 1).take(rows, 0)
 
     def masks(self) -> NDArray[np.bool_]:
         """[N, height, width]; empty for a detection with no segment."""
@@ -51,19 +56,31 @@ class Segments:
         sizes: tuple[Size, Size],
         panoptic: Panoptic,
     ) -> "Segments":
-        """From one frame's outputs, by the rules of transformers' `post_process_panoptic_segmentation`."""
-        width, height = (math.ceil(side / MASK_STRIDE) for side in sizes[0])
-        winners, confident = winners[:height, :width], int((scores > np.float32(panoptic.threshold)).sum())
-        won, is_stuff = np.bincount(winners.ravel(), minlength=len(areas)), np.isin(classes, panoptic.stuff)
-        ids, numbers = np.zeros(len(scores), np.int32), dict[tuple[str, int], int]()
-        for row in range(min(confident, len(areas))):
-            if 0 < MIN_SHARE_WON * areas[row] < won[row]:
+        """From one frame's outputs, by the rules of transformers' `post_process_panoptic_segmentation`.
+
+        `winners` has each cell's best query, and `areas` the size of each query's own mask. `sizes` is the frame's
+        scaled size, then its own.
+        """
+        scaled, frame = sizes
+        width, height = (math.ceil(side / MASK_STRIDE) for side in scaled)
+        winners = winners[:height, :width]
+        cells_won = np.bincount(winners.ravel(), minlength=len(areas))
+        is_stuff = np.isin(classes, panoptic.stuff)
+        confident = int(np.count_nonzero(scores > np.float32(panoptic.threshold)))
+        with_masks = min(confident, len(areas))
+
+        ids = np.zeros(len(scores), np.int32)
+        id_by_owner: dict[tuple[str, int], int] = {}
+        for row in range(with_masks):
+            if 0 < MIN_SHARE_WON * areas[row] < cells_won[row]:
                 owner = ("class", int(classes[row])) if is_stuff[row] else ("row", row)
-                ids[row] = numbers.setdefault(owner, len(numbers) + 1)
-        return cls(ids, is_stuff, ids.astype(np.uint8)[winners], *sizes, max(confident - len(areas), 0))
+                ids[row] = id_by_owner.setdefault(owner, len(id_by_owner) + 1)
+        cells = ids.astype(np.uint8)[winners]
+        return cls(ids, is_stuff, cells, scaled, frame, left_out=confident - with_masks)
 
 
 def crowding(panoptic: Panoptic, left_out: int) -> str:
+    """The warning for a frame with more confident queries than the model makes masks for."""
     return (
         f"A frame has {panoptic.queries + left_out} queries over {panoptic.threshold:g}, and the model makes masks "
         f"for the best {panoptic.queries}. The rest have boxes only. Export it with a higher --segments."

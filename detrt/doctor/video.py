@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 
 from detrt.core.errors import DetrtError
 from detrt.cuda.machine import is_jetson
@@ -40,50 +41,67 @@ def opencv() -> Iterator[Finding]:
         yield Finding("OpenCV", f"does not load ({error})", "problem", _cure_for_opencv(error))
         return
     yield Finding("OpenCV", f"{cv2.__version__} in {Path(cv2.__file__).parent}")
-    if cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
-        yield Finding("OpenCV: GStreamer", "yes")
-    elif is_jetson():
-        text = "no, so neither csi:// nor the hardware decoder works"
-        yield Finding("OpenCV: GStreamer", text, "problem", _JETPACKS_OWN)
-    else:
-        cure = "Only pipelines need it. The system's python3-opencv has it, and pip's does not."
-        yield Finding("OpenCV: GStreamer", "no", "note", cure)
-    cure = _JETPACKS_OWN if is_jetson() else f"Replace this build: {_PIP} install --force-reinstall opencv-python"
-    if cv2.videoio_registry.hasBackend(cv2.CAP_V4L2):
-        yield Finding("OpenCV: V4L2", "yes")
-    else:
-        yield Finding("OpenCV: V4L2", "no, so USB cameras do not work", "note", cure)
-    windows = re.search(r"GUI: +(\S+)", cv2.getBuildInformation())
-    if windows and windows[1] != "NONE":
-        yield Finding("OpenCV: windows", windows[1])
-    else:
-        yield Finding("OpenCV: windows", "no, so use --web in place of --show", "note", cure)
+    yield _gstreamer_in(cv2)
+    yield _v4l2_in(cv2)
+    yield _windows_in(cv2)
     if is_jetson():
         yield from _elements()
     yield from cameras()
 
 
+def _cure_for_build() -> str:
+    return _JETPACKS_OWN if is_jetson() else f"Replace this build: {_PIP} install --force-reinstall opencv-python"
+
+
+def _gstreamer_in(cv2: ModuleType) -> Finding:
+    if cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
+        return Finding("OpenCV: GStreamer", "yes")
+    if is_jetson():
+        text = "no, so neither csi:// nor the hardware decoder works"
+        return Finding("OpenCV: GStreamer", text, "problem", _JETPACKS_OWN)
+    cure = "Only pipelines need it. The system's python3-opencv has it, and pip's does not."
+    return Finding("OpenCV: GStreamer", "no", "note", cure)
+
+
+def _v4l2_in(cv2: ModuleType) -> Finding:
+    if cv2.videoio_registry.hasBackend(cv2.CAP_V4L2):
+        return Finding("OpenCV: V4L2", "yes")
+    return Finding("OpenCV: V4L2", "no, so USB cameras do not work", "note", _cure_for_build())
+
+
+def _windows_in(cv2: ModuleType) -> Finding:
+    toolkit = re.search(r"GUI: +(\S+)", cv2.getBuildInformation())
+    if toolkit and toolkit[1] != "NONE":
+        return Finding("OpenCV: windows", toolkit[1])
+    return Finding("OpenCV: windows", "no, so use --web in place of --show", "note", _cure_for_build())
+
+
 def _elements() -> Iterator[Finding]:
-    if not (inspect := shutil.which("gst-inspect-1.0")):
+    inspect = shutil.which("gst-inspect-1.0")
+    if not inspect:
         yield Finding("GStreamer", "cannot be examined", "note", "Run: sudo apt install gstreamer1.0-tools")
         return
     for package, names in _ELEMENTS.items():
-        if missing := [name for name in names if subprocess.call([inspect, "--exists", name], timeout=60)]:
+        missing = [name for name in names if subprocess.call([inspect, "--exists", name], timeout=60) != 0]
+        if missing:
             yield Finding("GStreamer", f"lacks {', '.join(missing)}", "problem", f"Run: sudo apt install {package}")
         else:
             yield Finding("GStreamer", f"has {', '.join(names)}")
 
 
 def cameras(root: Path = Path("/")) -> Iterator[Finding]:
-    """None is started, so a program that is using one is not disturbed."""
+    """The attached cameras. None is started, so a program that is using one is not disturbed."""
     from detrt.video.capture.opencv import NoVideoError, require_camera
 
-    found, sensors = [], 0
+    found = []
+    sensors = 0
     for node in sorted(root.glob("sys/class/video4linux/video*"), key=lambda node: (len(node.name), node.name)):
-        name, device = (node / "name").read_text(errors="replace").strip(), root / "dev" / node.name
+        name = (node / "name").read_text(errors="replace").strip()
+        device = root / "dev" / node.name
         source = node.name.removeprefix("video")
         if name.startswith("vi-output"):  # the Jetson's capture unit
-            source, sensors = f"csi://{sensors}", sensors + 1
+            source = f"csi://{sensors}"
+            sensors += 1
         try:
             require_camera(str(device))
             found.append(Finding("Camera", f"{name}: give {source} as the source"))
@@ -101,13 +119,15 @@ def encoder() -> Iterator[Finding]:
         import av
 
         codec = av.CodecContext.create("libx264", "w")
-        codec.width, codec.height, codec.pix_fmt = 64, 64, "yuv420p"
+        codec.width = codec.height = 64
+        codec.pix_fmt = "yuv420p"
         codec.open()
     except Exception as error:  # missing, broken, or built against an FFmpeg with no x264
         cure = f"Run: {_PIP} install --force-reinstall --only-binary av av"
         yield Finding("Encoder", f"H.264 does not work ({error}), so .mp4 cannot be written", "problem", cure)
     else:
-        how = f"{name}, or else libx264" if (name := _hardware_encoder()) else "libx264 on the CPU"
+        hardware = _hardware_encoder()
+        how = f"{hardware}, or else libx264" if hardware else "libx264 on the CPU"
         yield Finding("Encoder", f"H.264 by {how}, through PyAV {av.__version__}")
 
 

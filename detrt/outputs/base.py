@@ -22,7 +22,7 @@ class Output(ABC):
     def write(self, result: Result) -> None: ...
 
     def flush(self) -> None:  # noqa: B027
-        """The camera is gone for now, so nothing will push out what is held back."""
+        """Writes what is held back. It is called when a camera is lost, since no later frame will do that."""
 
     def close(self, complete: bool) -> None:  # noqa: B027 (not every output holds something)
         """`complete` is false if the run ended in an error."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from detrt.core.canvas import Size
 from detrt.core.detections import Image
@@ -30,12 +30,12 @@ _IDR_SLICE = re.compile(b"\0\0\1[\x25\x45\x65]")
 
 
 @dataclass(frozen=True)
-class Footage:
+class VideoSpec:
     """What is to be encoded."""
 
     size: Size  # both sides even
     rate: Fraction  # nominal
-    live: bool  # then no frame is held back, for a kill to lose
+    live: bool  # the encoder then holds no frame back, so a kill loses none
 
     @property
     def ticks_per_frame(self) -> int:
@@ -75,13 +75,15 @@ def _tag_colours(stream: Any) -> None:
 
 
 class FfmpegEncoder:
-    def __init__(self, settings: CodecSettings, container: Any, footage: Footage) -> None:
-        options = settings.options | settings.live_options if footage.live else dict(settings.options)
+    """x264 or NVENC, through PyAV."""
+
+    def __init__(self, settings: CodecSettings, container: Any, spec: VideoSpec) -> None:
+        options = settings.options | settings.live_options if spec.live else dict(settings.options)
         self._container = container
-        self._stream = container.add_stream(settings.name, footage.rate, options)
-        self._duration = footage.ticks_per_frame
+        self._stream = container.add_stream(settings.name, spec.rate, options)
+        self._duration = spec.ticks_per_frame
         codec = self._stream.codec_context
-        codec.width, codec.height = footage.size
+        codec.width, codec.height = spec.size
         codec.time_base = TICK
         _tag_colours(self._stream)
 
@@ -104,11 +106,11 @@ class FfmpegEncoder:
             self._container.mux(packet)
 
 
-def jetson_pipeline(footage: Footage, descriptor: int) -> str:
+def jetson_pipeline(spec: VideoSpec, descriptor: int) -> str:
     """Takes bare I420 frames from `descriptor`, and answers each with its H.264, as a MIME part."""
-    width, height = footage.size
-    rate = f"{footage.rate.numerator}/{footage.rate.denominator}"
-    bitrate = round(_JETSON_BITS_PER_PIXEL * width * height * footage.rate)
+    width, height = spec.size
+    rate = f"{spec.rate.numerator}/{spec.rate.denominator}"
+    bitrate = round(_JETSON_BITS_PER_PIXEL * width * height * spec.rate)
     elements = [
         f"fdsrc fd={descriptor} blocksize={1 << 18}",
         f"rawvideoparse format=i420 width={width} height={height} framerate={rate}",
@@ -125,16 +127,16 @@ def jetson_pipeline(footage: Footage, descriptor: int) -> str:
 class JetsonEncoder:
     """FFmpeg cannot reach a Jetson's encoder, so GStreamer does, in a process that ends when its socket closes."""
 
-    def __init__(self, container: Any, footage: Footage) -> None:
+    def __init__(self, container: Any, spec: VideoSpec) -> None:
         self._container = container
         self._stream: Any = None
-        self._duration = footage.ticks_per_frame
+        self._duration = spec.ticks_per_frame
         self._channel, theirs = socket.socketpair()
         self._channel.settimeout(_JETSON_SECONDS)
         self._answers = self._channel.makefile("rb")
         with theirs:
             self._child = subprocess.Popen(
-                ["gst-launch-1.0", "--quiet", *jetson_pipeline(footage, theirs.fileno()).split()],
+                ["gst-launch-1.0", "--quiet", *jetson_pipeline(spec, theirs.fileno()).split()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -160,7 +162,8 @@ class JetsonEncoder:
         packet = av.Packet(data)
         packet.stream = self._stream
         packet.time_base = TICK
-        packet.pts = packet.dts = tick
+        packet.pts = tick
+        packet.dts = tick
         packet.duration = self._duration
         packet.is_keyframe = bool(_IDR_SLICE.search(data))
         self._container.mux(packet)
@@ -170,7 +173,8 @@ class JetsonEncoder:
             if line.startswith(b"Content-Length:"):
                 length = int(line.partition(b":")[2])
                 self._answers.readline()
-                if len(data := self._answers.read(length)) == length:
+                data = self._answers.read(length)
+                if len(data) == length:
                     return data
         raise OSError("GStreamer's encoder ended")
 
@@ -182,17 +186,22 @@ class JetsonEncoder:
         self._child.kill()
 
 
-EncoderMaker = Callable[[Any, Footage], Encoder]
+EncoderMaker = Callable[[Any, VideoSpec], Encoder]
 
 
-def hardware_encoder(footage: Footage) -> tuple[str, EncoderMaker] | None:
-    """The name and maker of the encoder that this machine may have. Only a frame can show that it works."""
+class HardwareEncoder(NamedTuple):
+    name: str
+    make: EncoderMaker
+
+
+def hardware_encoder(spec: VideoSpec) -> HardwareEncoder | None:
+    """The encoder that this machine may have. Only a frame can show that it works."""
     import av
 
     if is_jetson():
-        packed = footage.size[0] % 8 == 0  # GStreamer expects the rows of other widths to be padded
+        packed = spec.size[0] % 8 == 0  # GStreamer expects the rows of other widths to be padded
         present = any(device.exists() for device in _JETSON_DEVICES)
-        return ("nvv4l2h264enc", JetsonEncoder) if present and packed else None
+        return HardwareEncoder("nvv4l2h264enc", JetsonEncoder) if present and packed else None
     if has_nvidia_gpu() and NVENC.name in av.codecs_available:
-        return NVENC.name, partial(FfmpegEncoder, NVENC)
+        return HardwareEncoder(NVENC.name, partial(FfmpegEncoder, NVENC))
     return None

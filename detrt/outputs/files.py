@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from detrt.outputs.names import Names, claim
 from detrt.outputs.overlay import annotated
 from detrt.outputs.ownership import marked
 from detrt.runtime.pipeline import Result
-from detrt.video.sources import Source
+from detrt.video.sources import Frame, Source
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +39,11 @@ class _GrowingFile:
 
     def __init__(self, wanted: Path) -> None:
         wanted.parent.mkdir(parents=True, exist_ok=True)
-        self.path, self.size, self.appends = claim(wanted), 0, 0
-        self.failed, self._sync = False, Pace(_SECONDS_BETWEEN_SYNCS)
+        self.path = claim(wanted)
+        self.size = 0
+        self.appends = 0
+        self.failed = False
+        self._sync = Pace(_SECONDS_BETWEEN_SYNCS)
         self._descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND)
 
     def append(self, data: bytes) -> None:
@@ -53,12 +57,30 @@ class _GrowingFile:
             self.failed = True
             os.ftruncate(self._descriptor, self.size)
             raise
-        self.size, self.appends = self.size + len(data), self.appends + 1
+        self.size += len(data)
+        self.appends += 1
 
     def close(self) -> None:
         with suppress(OSError):
             os.fsync(self._descriptor)
         os.close(self._descriptor)
+
+
+@dataclass
+class _OpenRecording:
+    """The file that a `Recording` is writing."""
+
+    file: _GrowingFile
+    format: Format
+    final_path: Path
+    first_time: float  # of its frames, in seconds
+    last_time: float
+    sources: set[str] = field(default_factory=set)  # their names
+
+    @property
+    def is_empty(self) -> bool:
+        headers = 1 if isinstance(self.format, Mp4) else 0
+        return self.file.appends <= headers
 
 
 class Recording(Output):
@@ -81,72 +103,89 @@ class Recording(Output):
         super().__init__(str(names.template), sources)
         if "source" in names.placeholders and len(sources) == 1:
             self.name = self.name.replace("{source}", sources[0].slug)
-        self.drawn, self._names, self._kind, self._segment, self._unread = kind.drawn, names, kind, segment, unread
+        self.drawn = kind.drawn
+        self._names = names
+        self._kind = kind
+        self._segment = segment
+        self._unread = unread
         self._new_format: Callable[..., Format] = partial(CocoResults, ids=ids) if kind is CocoResults and ids else kind
-        self._file: _GrowingFile | None = None
-        self._held: dict[str, Source] = {}  # the sources in the open file
-        self._began = self._last = 0.0
+        self._current: _OpenRecording | None = None
 
     def write(self, result: Result) -> None:
-        frame, source = result.frame, self.sources[result.frame.source]
+        frame = result.frame
+        source = self.sources[frame.source]
         now = frame.captured if self.live else frame.time
-        another = "source" in self._names.placeholders and source.name not in self._held
-        full = self._segment is not None and now >= self._began + self._segment - 1e-6
-        if another or full or (self.live and self.drawn and now > self._last + _LONGEST_GAP):
-            self.close(True)
-        if self._file is None:
-            self._path = self._names.path_for(source, frame)
-            self._file = _GrowingFile(self._path if self.live else self._path.with_stem(f"{self._path.stem}.partial"))
-            self._format, self._held, self._began = self._new_format(self._file.append), {}, now
-        self._held[source.name], self._last = source, now
-        was_empty = self._is_empty(self._file)
-        self._format.write(result, source)
-        if self.live and was_empty and not self._is_empty(self._file):
-            log.info("Recording to %s", self._file.path)
+        if self._current and self._needs_new_file(self._current, source, now):
+            self.close(complete=True)
+        if self._current is None:
+            self._current = self._open(source, frame, now)
+        current = self._current
+        current.sources.add(source.name)
+        current.last_time = now
+        was_empty = current.is_empty
+        current.format.write(result, source)
+        if self.live and was_empty and not current.is_empty:
+            log.info("Recording to %s", current.file.path)
 
     def flush(self) -> None:
-        if self._file:
-            self._format.flush()
-
-    def _is_empty(self, file: _GrowingFile) -> bool:
-        return file.appends <= (1 if self._kind is Mp4 else 0)  # a video's first is only its header
+        if self._current:
+            self._current.format.flush()
 
     def close(self, complete: bool) -> None:
-        file, self._file = self._file, None
-        if file is None:
+        current = self._current
+        if current is None:
             return
-        complete = complete and not all(name in self._unread for name in self._held)
-        if self.cut_short and not self.live and self._path.exists():  # a part never replaces a whole
-            complete = False
+        self._current = None
+        has_whole_source = any(name not in self._unread for name in current.sources)
+        part_would_replace_whole = self.cut_short and not self.live and current.final_path.exists()
+        complete = complete and has_whole_source and not part_would_replace_whole
         try:
-            self._format.finish()
+            current.format.finish()
         except BaseException:
             complete = False
             raise
         finally:
-            file.close()
-            self._put_away(file, complete and not file.failed)
+            current.file.close()
+            self._put_away(current, complete and not current.file.failed)
 
-    def _put_away(self, file: _GrowingFile, complete: bool) -> None:
-        if self._is_empty(file) and not complete:
-            file.path.unlink(missing_ok=True)
-        elif not self.live and complete:
-            if self._kind is Mp4:
-                with suppress(OSError):  # with no room for a copy, the fragments will do
-                    defragment(file.path)
-            self._names.protected.require_free(self._path, live=False)  # it may have appeared during the run
-            publish(file.path, self._path)
-            log.info("Wrote %s", self._path)
-        elif not self.live:
-            log.info("Kept what was done in %s", file.path)
+    def _needs_new_file(self, current: _OpenRecording, source: Source, now: float) -> bool:
+        is_other_source = "source" in self._names.placeholders and source.name not in current.sources
+        segment_is_over = self._segment is not None and now >= current.first_time + self._segment - 1e-6
+        gap_is_too_long = self.live and self.drawn and now > current.last_time + _LONGEST_GAP
+        return is_other_source or segment_is_over or gap_is_too_long
+
+    def _open(self, source: Source, frame: Frame, now: float) -> _OpenRecording:
+        path = self._names.path_for(source, frame)
+        file = _GrowingFile(path if self.live else path.with_stem(f"{path.stem}.partial"))
+        return _OpenRecording(file, self._new_format(file.append), path, first_time=now, last_time=now)
+
+    def _put_away(self, recording: _OpenRecording, complete: bool) -> None:
+        """Deletes a file that holds nothing, and gives a whole one its final name."""
+        path = recording.file.path
+        if recording.is_empty and not complete:
+            path.unlink(missing_ok=True)
+            return
+        if self.live:  # it has that name already
+            return
+        if not complete:
+            log.info("Kept what was done in %s", path)
+            return
+        if self._kind is Mp4:
+            with suppress(OSError):  # with no room for a copy, the fragments will do
+                defragment(path)
+        self._names.protected.require_free(recording.final_path, live=False)  # it may have appeared during the run
+        publish(path, recording.final_path)
+        log.info("Wrote %s", recording.final_path)
 
 
-class Images(Output):
+class ImageFiles(Output):
     """One image for each frame."""
 
     def __init__(self, names: Names, sources: Sequence[Source]) -> None:
         super().__init__(str(names.template), sources)
-        self._names, self._count, self._last = names, 0, Path()
+        self._names = names
+        self._count = 0
+        self._last = Path()
 
     def write(self, result: Result) -> None:
         source = self.sources[result.frame.source]
@@ -155,7 +194,8 @@ class Images(Output):
         if not encoded:
             raise DetrtError(f"Cannot encode {path} at this size. Write a .png instead.")
         path.parent.mkdir(parents=True, exist_ok=True)
-        path = claim(path) if source.live else path
+        if source.live:
+            path = claim(path)
         try:
             with atomic(path) as draft:
                 draft.write_bytes(marked(data.tobytes()))
@@ -163,7 +203,8 @@ class Images(Output):
             if source.live:
                 path.unlink(missing_ok=True)
             raise
-        self._count, self._last = self._count + 1, path
+        self._count += 1
+        self._last = path
 
     def close(self, complete: bool) -> None:
         if self._count:

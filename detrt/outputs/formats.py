@@ -14,9 +14,12 @@ from detrt.video.sources import Source
 
 
 class Format(ABC):
-    """Hands `append` whole units only, so that a file can be read wherever it was stopped."""
+    """Turns results into a file's bytes.
 
-    drawn = False
+    It hands `append` whole units only, so that a file can be read wherever it was stopped.
+    """
+
+    drawn = False  # whether it needs the frames' pixels
 
     def __init__(self, append: Callable[[bytes], None]) -> None:
         self.append = append
@@ -35,18 +38,23 @@ def _segment_records(segments: Segments) -> list[dict[str, Any]]:
     """Each mask in COCO's run-length encoding, at the frame's size."""
     from pycocotools.mask import area, encode
 
-    ids, records = np.asfortranarray(segments.id_map()), []
-    for id_, stuff in dict(zip(segments.id.tolist(), segments.is_stuff.tolist(), strict=True)).items():
-        if id_:
-            runs = encode((ids == id_).view(np.uint8))
-            mask = {"size": runs["size"], "counts": runs["counts"].decode()}
-            records.append({"id": id_, "stuff": stuff, "area": int(area(runs)), "segmentation": mask})
+    id_map = np.asfortranarray(segments.id_map())
+    is_stuff_by_id = dict(zip(segments.id.tolist(), segments.is_stuff.tolist(), strict=True))
+    is_stuff_by_id.pop(0, None)  # no segment
+    records = []
+    for segment_id, is_stuff in is_stuff_by_id.items():
+        runs = encode((id_map == segment_id).view(np.uint8))
+        mask = {"size": runs["size"], "counts": runs["counts"].decode()}
+        records.append({"id": segment_id, "stuff": is_stuff, "area": int(area(runs)), "segmentation": mask})
     return records
 
 
 class JsonLines(Format):
+    """One JSON object for each frame."""
+
     def write(self, result: Result, source: Source) -> None:
-        frame, (width, height) = result.frame, size_of(result.frame.image)
+        frame = result.frame
+        width, height = size_of(frame.image)
         line: dict[str, Any] = {"source": frame.source, "frame": frame.index, "time": round(frame.time, 6)}
         if frame.utc:
             line["utc"] = frame.utc.isoformat(timespec="milliseconds").replace("+00:00", "Z")
@@ -71,10 +79,12 @@ class CocoIds(ABC):
 
 
 class CocoResults(Format):
+    """A JSON list with one object for each detection."""
+
     def __init__(self, append: Callable[[bytes], None], ids: CocoIds) -> None:
         super().__init__(append)
         self._ids = ids
-        self._opening = "["
+        self._is_empty = True
 
     def write(self, result: Result, source: Source) -> None:
         image_id = self._ids.images.get(source.name) if source.kind == "image" else result.frame.index
@@ -85,19 +95,24 @@ class CocoResults(Format):
                 continue
             x1, y1, x2, y2 = record["xyxy"]
             box = [x1, y1, round(x2 - x1, 2), round(y2 - y1, 2)]
-            entry = {"image_id": image_id, "category_id": category_id, "bbox": box}
-            text += f"{self._opening}\n{json.dumps(entry | {'score': record['confidence']})}"
-            self._opening = ","
+            entry = {"image_id": image_id, "category_id": category_id, "bbox": box, "score": record["confidence"]}
+            text += "[\n" if self._is_empty else ",\n"
+            text += json.dumps(entry)
+            self._is_empty = False
         self.append(text.encode())
 
     def finish(self) -> None:
-        self.append(b"[]\n" if self._opening == "[" else b"\n]\n")
+        self.append(b"[]\n" if self._is_empty else b"\n]\n")
 
 
 class Text(Format):
+    """For a person at a terminal."""
+
     def write(self, result: Result, source: Source) -> None:
-        frame, found = result.frame, result.found
+        frame = result.frame
+        found = result.found
         text = f"{frame.source} frame {frame.index}: {len(found)} found\n"
         for label, confidence, box in zip(found.labels, found.confidence, found.xyxy, strict=True):
-            text += f"  {label} {confidence:.2f} [{', '.join(f'{value:.0f}' for value in box)}]\n"
+            corners = ", ".join(f"{value:.0f}" for value in box)
+            text += f"  {label} {confidence:.2f} [{corners}]\n"
         self.append(text.encode(errors="surrogateescape"))

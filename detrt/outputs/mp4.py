@@ -16,7 +16,7 @@ from detrt.core.canvas import Size
 from detrt.core.detections import Image, size_of
 from detrt.core.errors import DetrtError
 from detrt.core.files import atomic
-from detrt.outputs.encoders import TICK, X264, Encoder, EncoderMaker, FfmpegEncoder, Footage, hardware_encoder
+from detrt.outputs.encoders import TICK, X264, Encoder, EncoderMaker, FfmpegEncoder, VideoSpec, hardware_encoder
 from detrt.outputs.formats import Format
 from detrt.outputs.overlay import annotated
 from detrt.runtime.pipeline import Result
@@ -28,7 +28,8 @@ log = logging.getLogger(__name__)
 TAGS = {"comment": "detrt"}  # the metadata that marks an MP4 as one that detrt wrote
 
 _LONGEST_FRAME = round(3600 / TICK)  # a frame's length must fit 32 bits
-_KEY_SECONDS, _FRAGMENT_SECONDS = 5, 1
+_KEY_SECONDS = 5  # between key frames, at most
+_FRAGMENT_SECONDS = 1
 # With no trailer, the muxer keeps no index of the fragments, which would grow for as long as the recording.
 _MUXER = {
     "movflags": "empty_moov+default_base_moof+skip_trailer",
@@ -39,12 +40,16 @@ _MUXER = {
 _unreliable: set[str] = set()  # hardware encoders that hung, or failed within a file
 
 
-def _filling(image: Image, size: Size) -> Image:
+def _padded_to(image: Image, size: Size) -> Image:
     """An odd side gains a pixel, as 4:2:0 colour needs. After a change of resolution, black fills the rest."""
+    width, height = size
     border = cv2.BORDER_REPLICATE
-    if not (0 <= size[0] - image.shape[1] <= 1 and 0 <= size[1] - image.shape[0] <= 1):
-        image, border = fit_within(image, size), cv2.BORDER_CONSTANT
-    right, bottom = size[0] - image.shape[1], size[1] - image.shape[0]
+    has_that_resolution = width - image.shape[1] in (0, 1) and height - image.shape[0] in (0, 1)
+    if not has_that_resolution:
+        image = fit_within(image, size)
+        border = cv2.BORDER_CONSTANT
+    right = width - image.shape[1]
+    bottom = height - image.shape[0]
     return cv2.copyMakeBorder(image, 0, bottom, 0, right, border) if right or bottom else image
 
 
@@ -58,8 +63,8 @@ class Mp4(Format):
         self._container: Any = None
         self._muxed: list[bytes] = []
         self.hardware = ""  # the encoder's name, unless it is x264
-        self._tick = 0
-        self._keyed = 0.0
+        self._tick = 0  # of the last frame
+        self._key_time = 0.0  # of the last key frame that was asked for
 
     def write(self, result: Result, source: Source) -> None:
         self.add(annotated(result), result.frame, result.status.live, source.settings.hardware)
@@ -70,18 +75,20 @@ class Mp4(Format):
             width, height = size_of(image)
             self._size = width + width % 2, height + height % 2
             self._start = frame.time
-        self._picture = cv2.cvtColor(_filling(image, self._size), cv2.COLOR_BGR2YUV_I420)
+        self._picture = cv2.cvtColor(_padded_to(image, self._size), cv2.COLOR_BGR2YUV_I420)
         if self._container is None:
-            footage = Footage(self._size, Fraction(frame.rate).limit_denominator(1001), live)
-            self._begin(footage, hardware)
+            spec = VideoSpec(self._size, Fraction(frame.rate).limit_denominator(1001), live)
+            self._begin(spec, hardware)
             return
         moment = frame.time - self._start
-        key = moment >= self._keyed + _KEY_SECONDS  # encoders count frames, and a slow detector gives them few
+        key = moment >= self._key_time + _KEY_SECONDS  # encoders count frames, and a slow detector gives them few
         if key:
-            self._keyed = moment
-        step = max(round(moment / TICK) - self._tick, 1)
-        self._start += float(max(step - _LONGEST_FRAME, 0) * TICK)
-        self._show(min(step, _LONGEST_FRAME), key)
+            self._key_time = moment
+        ticks = max(round(moment / TICK) - self._tick, 1)
+        if ticks > _LONGEST_FRAME:  # the rest of the pause is cut out
+            self._start += float((ticks - _LONGEST_FRAME) * TICK)
+            ticks = _LONGEST_FRAME
+        self._show(ticks, key)
 
     def flush(self) -> None:
         """Only a later frame ends a fragment, so the last one is shown once more."""
@@ -92,26 +99,26 @@ class Mp4(Format):
             with self._encoding(), self._container:
                 self._encoder.finish()
 
-    def _begin(self, footage: Footage, hardware: bool) -> None:
+    def _begin(self, spec: VideoSpec, hardware: bool) -> None:
         """Gives the first frame to the hardware, and if that refuses it, to x264."""
         import av
 
-        if hardware and (offer := hardware_encoder(footage)) and offer[0] not in _unreliable:
-            name, make_encoder = offer
+        candidate = hardware_encoder(spec) if hardware else None
+        if candidate and candidate.name not in _unreliable:
             try:
-                self._open(make_encoder, footage)
+                self._open(candidate.make, spec)
             except (av.FFmpegError, OSError, ValueError) as error:
-                log.debug("%s does not take this video, so x264 encodes it: %s", name, error)
+                log.debug("%s does not take this video, so x264 encodes it: %s", candidate.name, error)
                 if isinstance(error, TimeoutError):
-                    _unreliable.add(name)
+                    _unreliable.add(candidate.name)
             else:
-                self.hardware = name
-                self._pass_on()
+                self.hardware = candidate.name
+                self._append_muxed()
                 return
         with self._encoding():
-            self._open(partial(FfmpegEncoder, X264), footage)
+            self._open(partial(FfmpegEncoder, X264), spec)
 
-    def _open(self, make_encoder: EncoderMaker, footage: Footage) -> None:
+    def _open(self, make_encoder: EncoderMaker, spec: VideoSpec) -> None:
         import av
 
         muxed: list[bytes] = []
@@ -120,7 +127,7 @@ class Mp4(Format):
         container.metadata.update(TAGS)
         with ExitStack() as on_failure:  # PyAV 14 crashes if it is left to the garbage collector
             on_failure.callback(container.close)
-            self._encoder: Encoder = make_encoder(container, footage)
+            self._encoder: Encoder = make_encoder(container, spec)
             self._encoder.encode(self._picture, 0, key=True)
             on_failure.pop_all()
         self._container = container
@@ -133,6 +140,7 @@ class Mp4(Format):
 
     @contextmanager
     def _encoding(self) -> Iterator[None]:
+        """Explains the encoder's errors, and appends what it made."""
         import av
 
         try:
@@ -144,9 +152,9 @@ class Mp4(Format):
                 raise DetrtError(f"{self.hardware} failed ({cause}). --no-hardware encodes on the CPU.") from error
             size = f"{self._size[0]}x{self._size[1]}"
             raise DetrtError(f"Cannot encode {size} video ({cause}). Shrink it with --resolution.") from error
-        self._pass_on()
+        self._append_muxed()
 
-    def _pass_on(self) -> None:
+    def _append_muxed(self) -> None:
         data = b"".join(self._muxed)
         self._muxed.clear()
         self.append(data)

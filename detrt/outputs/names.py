@@ -17,6 +17,7 @@ _KNOWN = ("source", "time", "frame")
 
 
 def _identity(path: Path) -> tuple[int, int] | None:
+    """The same for every name of one file."""
     with suppress(OSError):
         status = path.stat()
         return status.st_dev, status.st_ino
@@ -58,16 +59,23 @@ class Names:
         self.placeholders = set(_PLACEHOLDER.findall(str(template)))
         if unknown := self.placeholders.difference(_KNOWN):
             raise DetrtError(f"{template} has {{{min(unknown)}}}. A name takes {{source}}, {{time}} and {{frame}}.")
-        folder = next(part for part in template.parents if part.exists()) if self.placeholders else template.parent
+        folder = template.parent
+        if self.placeholders:
+            folder = next(parent for parent in template.parents if parent.exists())
         if folder.is_file():
             raise DetrtError(f"Cannot write into {folder}: it is a file. Choose another folder.")
         require_output(folder / template.name)
 
     def path_for(self, source: Source, frame: Frame | None = None) -> Path:
         """A file's frames are timed as if it began with the run. With no `frame`, it is the first one's."""
-        moment = (frame.utc or self._began + timedelta(seconds=frame.time)) if frame else self._began
-        values = {"source": source.slug.strip(".") or "_", "time": f"{moment:%Y%m%dT%H%M%SZ}"}
-        values["frame"] = f"{frame.index if frame else 0:06d}"
+        moment = self._began
+        if frame:
+            moment = frame.utc or self._began + timedelta(seconds=frame.time)
+        values = {
+            "source": source.slug.strip(".") or "_",
+            "time": f"{moment:%Y%m%dT%H%M%SZ}",
+            "frame": f"{frame.index if frame else 0:06d}",
+        }
         path = Path(_PLACEHOLDER.sub(lambda match: values[match[1]], str(self.template)))
         self.protected.require_free(path, source.live)
         return path

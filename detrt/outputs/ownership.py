@@ -10,6 +10,7 @@ from detrt.outputs.mp4 import TAGS
 
 _MARK = b"Drawn by detrt"
 _BYTES_READ = 1 << 14
+_MARK_WITHIN = 128  # bytes from the start of a JPEG or PNG
 _PNG_HEADER = 33  # the signature and IHDR, in bytes
 
 # How detrt lays out each of its text formats. Another program's COCO results have the same keys, but not these lines.
@@ -23,7 +24,8 @@ def marked(image: bytes) -> bytes:
     """An encoded image with detrt's mark: a comment in a JPEG or PNG, and after the end of any other."""
     if image.startswith(b"\xff\xd8\xff\xe0"):
         end = 4 + int.from_bytes(image[4:6], "big")  # of the JFIF segment, which must come first
-        return image[:end] + b"\xff\xfe" + struct.pack(">H", 2 + len(_MARK)) + _MARK + image[end:]
+        comment = b"\xff\xfe" + struct.pack(">H", 2 + len(_MARK)) + _MARK
+        return image[:end] + comment + image[end:]
     if image.startswith(b"\x89PNG"):
         text = b"Comment\0" + _MARK
         chunk = struct.pack(">I", len(text)) + b"tEXt" + text + struct.pack(">I", zlib.crc32(b"tEXt" + text))
@@ -51,7 +53,7 @@ def _is_ours(path: Path) -> bool:
         tail = file.read()
     if opening := _OPENINGS.get(path.suffix.lower()):
         return bool(opening.match(head))
-    return _MARK in head[:128] or tail == _MARK
+    return _MARK in head[:_MARK_WITHIN] or tail == _MARK
 
 
 def _has_our_tags(path: Path) -> bool:

@@ -9,7 +9,7 @@ import cv2
 
 from detrt.core.errors import DetrtError
 from detrt.outputs.base import Output
-from detrt.outputs.files import Images, Recording, Stdout
+from detrt.outputs.files import ImageFiles, Recording, Stdout
 from detrt.outputs.formats import CocoIds, CocoResults, Format, JsonLines
 from detrt.outputs.mp4 import Mp4
 from detrt.outputs.names import Names, Protected
@@ -89,13 +89,13 @@ def _require_own_files(names: Names, sources: Sequence[Source], shared: bool) ->
         names.path_for(source)
 
 
-def _images(names: Names, sources: Sequence[Source]) -> Images:
+def _images(names: Names, sources: Sequence[Source]) -> ImageFiles:
     if "frame" not in names.placeholders and any(source.kind != "image" for source in sources):
         raise DetrtError(
             f"{names.template} can hold one image, not a video's frames. Write .mp4 instead, or put {{frame}} in it."
         )
     _require_own_files(names, sources, shared=False)
-    return Images(names, sources)
+    return ImageFiles(names, sources)
 
 
 def _groups(names: Names, sources: Sequence[Source], kind: type[Format], segment: float | None) -> list[list[Source]]:

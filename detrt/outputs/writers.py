@@ -19,40 +19,57 @@ from detrt.video.status import Status
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 10.0
-_PICTURES, _RECORDS = 8, 1024  # how many may wait
+_MAX_QUEUED_PICTURES = 8
+_MAX_QUEUED_RECORDS = 1024  # results with no pixels
 _SECONDS_BETWEEN_WARNINGS = 600
-_SILENT_SECONDS = 1.5
+_SILENT_SECONDS = 1.5  # with no frame from a lost camera, after which its output is flushed
+
+
+def _without_pixels(result: Result) -> Result:
+    """The frame keeps its size, and its memory can be freed."""
+    blank = np.broadcast_to(np.uint8(0), result.frame.image.shape)
+    return replace(result, frame=replace(result.frame, image=blank))
 
 
 class OutputWriter:
-    """In a `live` run, a full queue skips live frames and a failed output is tried again. Else `put` waits."""
+    """Writes one output from a queue, in a thread of its own.
+
+    In a `live` run, a full queue skips live frames and a failed output is tried again. Otherwise `put` waits.
+    """
 
     def __init__(self, output: Output, live: bool) -> None:
-        self.output, self._live = output, live
+        self.output = output
         self.takes_files = not all(source.live for source in output.sources.values())
-        self.skipped = 0
+        self.skipped = 0  # frames
         self.problem = ""  # why it is not writing
         self.error: BaseException | None = None  # what ended it for good
+        self._live = live
         self._queue: deque[Result] = deque()
+        self._capacity = _MAX_QUEUED_PICTURES if output.drawn else _MAX_QUEUED_RECORDS
         self._changed = threading.Condition()
-        self._complete: bool | None = None  # set when it is told to end
+        self._ending = False
+        self._complete = False
         self._cut_short = False
-        self._retry_at = self._warn_at = 0.0
+        self._retry_at = 0.0
+        self._warn_at = 0.0
         self._thread = threading.Thread(target=self._run, name="detrt-output", daemon=True)
         self._thread.start()
 
     def has_room(self) -> bool:
-        return len(self._queue) < (_PICTURES if self.output.drawn else _RECORDS) or self.error is not None
+        """A failed output always has, so that nothing waits for it."""
+        return len(self._queue) < self._capacity or self.error is not None
 
     def put(self, result: Result) -> None:
+        """Queues `result`, if it is from one of the output's sources."""
         if result.frame.source not in self.output.sources:
             return
-        if not self.output.drawn:  # keeps the size, and lets the pixels go
-            blank = np.broadcast_to(np.uint8(0), result.frame.image.shape)
-            result = replace(result, frame=replace(result.frame, image=blank))
+        if not self.output.drawn:
+            result = _without_pixels(result)
         with self._changed:
-            self._changed.wait_for(lambda: self._live or self.has_room())
-            if self.error is None and (self.has_room() or not result.status.live):
+            if not self._live:
+                self._changed.wait_for(self.has_room)
+            is_too_late = result.status.live and not self.has_room()
+            if self.error is None and not is_too_late:
                 self._queue.append(result)
                 self._changed.notify_all()
                 return
@@ -62,70 +79,90 @@ class OutputWriter:
             log.warning("%s cannot keep up, so it skips frames. Lower --fps or --resolution.", self.output.name)
 
     def end(self, complete: bool, cut_short: bool = False) -> None:
-        """Tells it to write what is queued, and close. Only the first call counts."""
+        """Tells it to write what is queued, and close the output. Only the first call counts."""
         with self._changed:
-            if self._complete is None:
-                self._complete, self._cut_short = complete, cut_short
+            if not self._ending:
+                self._ending = True
+                self._complete = complete
+                self._cut_short = cut_short
             self._changed.notify_all()
 
     def join(self, deadline: float | None) -> None:
+        """Waits for it to end, at most until `deadline` on the monotonic clock, and warns of frames that it lacks."""
         self._thread.join(None if deadline is None else max(deadline - time.monotonic(), 0))
         if self._thread.is_alive():
             log.warning("%s is stuck, and lacks its last frames.", self.output.name)
         elif self.skipped:
             log.warning("%s lacks %d frames.", self.output.name, self.skipped)
 
+    def _run(self) -> None:
+        try:
+            while result := self._next():
+                self._attempt(partial(self.output.write, result))
+                if result.status.live and self._camera_is_lost(result.status):
+                    self._attempt(self.output.flush)
+            self.output.cut_short = self._cut_short
+            self.output.close(self._complete)
+        except BaseException as error:
+            self._note_failure(error)
+            with self._changed:
+                self.error = DetrtError(self.problem) if _can_be_mended(error) else error
+                self._changed.notify_all()
+
+    def _has_work(self) -> bool:
+        return bool(self._queue) or self._ending
+
     def _next(self) -> Result | None:
+        """None at the end."""
         with self._changed:
-            self._changed.wait_for(lambda: self._queue or self._complete is not None)
+            self._changed.wait_for(self._has_work)
             self._changed.notify_all()
             return self._queue.popleft() if self._queue else None
 
-    def _falls_silent(self, status: Status) -> bool:
-        """Waits for more to do, or else until the camera has been gone for a while."""
+    def _camera_is_lost(self, status: Status) -> bool:
+        """Waits until there is more to do, or until the camera has been disconnected for a while."""
         with self._changed:
-            while not self._changed.wait_for(lambda: self._queue or self._complete is not None, _SILENT_SECONDS):
+            while not self._changed.wait_for(self._has_work, _SILENT_SECONDS):
                 if status.state == "disconnected":
                     return True
         return False
 
-    def _run(self) -> None:
+    def _attempt(self, write: Callable[[], None]) -> None:
+        """After a live output has failed, frames are skipped until it is time to try again."""
+        if time.monotonic() < self._retry_at:
+            self._skip()
+            return
         try:
-            while result := self._next():
-                self._write(partial(self.output.write, result))
-                if result.status.live and self._falls_silent(result.status):
-                    self._write(self.output.flush)
-            self.output.cut_short = self._cut_short
-            self.output.close(bool(self._complete))
-        except BaseException as error:
-            self._fail(error)
-            expected = isinstance(error, OSError | DetrtError) and not isinstance(error, BrokenPipeError)
-            with self._changed:
-                self.error = DetrtError(self.problem) if expected else error
-                self._changed.notify_all()
+            write()
+        except (OSError, DetrtError) as error:
+            is_retried = self._live and self.output.live and _can_be_mended(error)
+            if not is_retried:
+                raise
+            self._note_failure(error)
+            self._retry_at = time.monotonic() + RETRY_SECONDS
+            self._skip()
+            return
+        if self.problem and time.monotonic() > self._retry_at + RETRY_SECONDS:  # a header alone proves little
+            self.problem = ""
+            log.info("%s is being written again.", self.output.name)
 
-    def _write(self, write: Callable[[], None]) -> None:
-        if time.monotonic() >= self._retry_at:
-            try:
-                write()
-                if self.problem and time.monotonic() > self._retry_at + RETRY_SECONDS:  # a header alone proves little
-                    self.problem = ""
-                    log.info("%s is being written again.", self.output.name)
-                return
-            except (OSError, DetrtError) as error:
-                if not (self._live and self.output.live) or isinstance(error, BrokenPipeError):
-                    raise
-                self._fail(error)
-                self._retry_at = time.monotonic() + RETRY_SECONDS
+    def _skip(self) -> None:
         with self._changed:
             self.skipped += 1
 
-    def _fail(self, error: BaseException) -> None:
+    def _note_failure(self, error: BaseException) -> None:
         with suppress(Exception):
-            self.output.close(False)
-        known, self.problem = self.problem, str(error) or repr(error)
+            self.output.close(complete=False)
+        problem = str(error) or repr(error)
         if isinstance(error, OSError):
             cure = "Its reader has gone" if isinstance(error, BrokenPipeError) else "Check the disk and its free space"
-            self.problem = f"Cannot write {self.output.name}: {error.strerror}. {cure}."
-        if self._live and self.problem != known:
-            log.warning("%s", self.problem)
+            problem = f"Cannot write {self.output.name}: {error.strerror}. {cure}."
+        is_news = problem != self.problem
+        self.problem = problem
+        if self._live and is_news:
+            log.warning("%s", problem)
+
+
+def _can_be_mended(error: BaseException) -> bool:
+    """As a full disk can be. A bug cannot, nor can a pipe whose reader has gone."""
+    return isinstance(error, OSError | DetrtError) and not isinstance(error, BrokenPipeError)

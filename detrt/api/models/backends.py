@@ -23,18 +23,15 @@ log = logging.getLogger(__name__)
 
 
 def choose_backend(model: str | Path, wanted: str | None) -> str:
-    """With no wish, TensorRT if it works; a GPU that cannot be used is reported."""
+    """The `wanted` one, or else TensorRT if it works. A GPU that cannot be used is reported."""
     if is_engine(Path(model)):
         if wanted == "cpu":
             raise DetrtError(f"{model} is a TensorRT engine. For the CPU, run the ONNX file that it came from.")
         return "tensorrt"
     if wanted == "cpu" or (wanted is None and not has_nvidia_gpu()):
         return "cpu"
-    if wanted is None and Path(model).suffix.lower() == ".onnx":
-        from detrt.graph.model import load_model
-
-        if (placed := load_model(Path(model))[1].quantization) and placed.target == "cpu":
-            return "cpu"
+    if wanted is None and _is_calibrated_for_cpu(Path(model)):
+        return "cpu"
     try:
         driver = open_driver()
         load_library()
@@ -47,12 +44,21 @@ def choose_backend(model: str | Path, wanted: str | None) -> str:
     return "tensorrt"
 
 
+def _is_calibrated_for_cpu(path: Path) -> bool:
+    if path.suffix.lower() != ".onnx":
+        return False
+    from detrt.graph.model import load_model
+
+    _, manifest = load_model(path)
+    return manifest.quantization is not None and manifest.quantization.target == "cpu"
+
+
 def is_engine(path: Path) -> bool:
     return path.suffix.lower() == ".engine"
 
 
 def require_runnable(model: str | Path) -> str | None:
-    """The model's full name, or None if it is a file."""
+    """A named model's full name, or None for an .onnx or .engine file. Anything else is an error."""
     kind, name = classify(model)
     if kind not in ("ready", "torchvision", "hub"):
         how = "export_onnx(model, 'model.onnx')" if kind == "live" else f"detrt export {model} -o model.onnx"
@@ -61,13 +67,16 @@ def require_runnable(model: str | Path) -> str | None:
 
 
 def require_named(models: Sequence[str | Path], canvas: Size | None) -> None:
-    if not any([require_runnable(model) for model in models]) and canvas:  # noqa: C419 (each is checked)
+    """Each model must be runnable, and a `canvas` needs one that is named."""
+    names = [require_runnable(model) for model in models]
+    if canvas and not any(names):
         raise DetrtError(f"{models[0]} has its canvas already. --size is for a named model; give it to detrt export.")
 
 
 def file_for(model: str | Path, like: Size | None, canvas: Size | None) -> Path:
-    """A named model is exported on `canvas`, or else on the one for frames `like` these."""
-    if not (name := require_runnable(model)):
+    """The file to run. A named model is exported on `canvas`, or else on the one for frames `like` these."""
+    name = require_runnable(model)
+    if not name:
         return Path(model)
     rule, onnx_file = named_model(name)
     return onnx_file(round_canvas(canvas) if canvas else rule.canvas_for(like))
@@ -81,7 +90,8 @@ def _require_runs_at(precision: str | None, path: Path, kind: str) -> None:
     from detrt.graph.model import load_model
 
     if is_engine(path):
-        if (built := Sidecar.load(path).precision) != precision:
+        built = Sidecar.load(path).precision
+        if built != precision:
             raise DetrtError(f"{path} was built at {built.upper()}. Leave out --precision, or run its ONNX file.")
     elif load_model(path)[1].quantization:
         if precision != "int8":
@@ -90,7 +100,7 @@ def _require_runs_at(precision: str | None, path: Path, kind: str) -> None:
         target = " --for cpu" if kind == "cpu" else ""
         command = f"detrt calibrate {shlex.quote(str(path))} SOURCE{target} -o model.int8.onnx"
         raise DetrtError(f"INT8 needs a calibrated model. Make one, and run that: {command}")
-    elif (kind, precision) == ("cpu", "fp16"):
+    elif kind == "cpu" and precision == "fp16":
         raise DetrtError("The CPU back end has no FP16. Leave out --precision.")
 
 
@@ -115,6 +125,7 @@ def _load_engine(path: Path) -> ProfiledBackend:
 
 
 def open_backend(path: Path, kind: str, precision: str | None = None) -> ProfiledBackend:
+    """`kind` is "cpu" or "tensorrt". For TensorRT, an ONNX file's engine is built or taken from the cache."""
     require_file(path)
     _require_runs_at(precision, path, kind)
     backend: ProfiledBackend
@@ -146,7 +157,8 @@ class Model:
         name = require_runnable(model)
         if like and not name:
             raise DetrtError(f"{model} has its canvas already, so it takes no `like`. Pass that to export_onnx.")
-        self.kind = kind = choose_backend(model, backend)
+        kind = choose_backend(model, backend)
+        self.kind = kind
         self._canvases: Canvases | None = None
         self._first: Backend
         if name and not canvas:

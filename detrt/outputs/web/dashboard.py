@@ -4,38 +4,54 @@ import base64
 import threading
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 
 from detrt.core.detections import size_of
 from detrt.outputs.overlay import class_colour
 from detrt.outputs.writers import OutputWriter
+from detrt.runtime.options import DEFAULT_CONF
 from detrt.runtime.pipeline import Result
 from detrt.video.capture.settings import fit_within
 from detrt.video.status import Status
 
 LOWEST_CONFIDENCE = 0.05  # of the slider
 STUCK_SECONDS = 60
-_PREVIEW = 1280, 1280
+_PREVIEW_SIDE = 1280  # at most
 _PREVIEW_SECONDS = 1 / 15  # however many watch, a source is encoded at most this often
-_WAIT_SECONDS = 0.5
+_WAIT_SECONDS = 0.5  # for a new frame, before a viewer gets the figures alone
+_JPEG_QUALITY = 80
+_FIGURES = ("name", "live", "state", "problem", "fps", "latency", "dropped", "reconnections")  # of a Status
+
+
+class _Preview(NamedTuple):
+    made_at: float
+    frame: dict[str, Any]  # as the page gets it
 
 
 class Dashboard:
+    """The newest result and the status of each source, and the health of each output."""
+
     def __init__(self, statuses: Sequence[Status], writers: Sequence[OutputWriter]) -> None:
-        self.statuses, self.writers = statuses, writers
-        self.model, self.conf = "", 0.5
+        self.statuses = statuses
+        self.writers = writers
+        self.model = ""  # its name, once it has loaded
+        self.conf = DEFAULT_CONF
         self.newest: dict[Status, Result] = {}
-        self._posted, self._encoding = threading.Event(), threading.Lock()
-        self._previews: dict[Status, tuple[float, dict[str, Any]]] = {}
+        self._next_post = threading.Event()
+        self._encoding = threading.Lock()
+        self._previews: dict[Status, _Preview] = {}
 
     def post(self, result: Result) -> None:
+        """Wakes the viewers who wait for a new frame."""
         self.newest[result.status] = result
-        posted, self._posted = self._posted, threading.Event()
-        posted.set()
+        awaited = self._next_post
+        self._next_post = threading.Event()
+        awaited.set()
 
     def problems(self) -> list[str]:
+        """For the health check."""
         found = [writer.problem for writer in self.writers if writer.problem]
         for status in self.statuses:
             since = status.waiting_since
@@ -47,15 +63,16 @@ class Dashboard:
 
     def state(self, seen: Sequence[str]) -> dict[str, Any]:
         """Every source's figures, and its picture unless `seen` has that one's id. Waits briefly for a new one."""
-        posted = self._posted
-        if all(_id_of(result) in seen for result in list(self.newest.values())):
-            posted.wait(_WAIT_SECONDS)
+        next_post = self._next_post
+        has_seen_all = all(_id_of(result) in seen for result in list(self.newest.values()))
+        if has_seen_all:
+            next_post.wait(_WAIT_SECONDS)
         sources = []
         for status in self.statuses:
-            figures = ("name", "live", "state", "problem", "fps", "latency", "dropped", "reconnections")
-            preview = self._preview(status)
-            fresh = preview if preview and preview["id"] not in seen else None
-            sources.append({name: getattr(status, name) for name in figures} | {"frame": fresh})
+            figures = {name: getattr(status, name) for name in _FIGURES}
+            frame = self._preview(status)
+            is_unseen = frame is not None and frame["id"] not in seen
+            sources.append(figures | {"frame": frame if is_unseen else None})
         return {
             "model": self.model,
             "conf": self.conf,
@@ -66,18 +83,24 @@ class Dashboard:
 
     def _preview(self, status: Status) -> dict[str, Any] | None:
         with self._encoding:
-            made, preview = self._previews.get(status, (0.0, None))
-            result, now = self.newest.get(status), time.monotonic()
-            if result and (not preview or (preview["id"] != _id_of(result) and now - made >= _PREVIEW_SECONDS)):
-                preview = self._encode(result)
-                self._previews[status] = now, preview
-            return preview
+            result = self.newest.get(status)
+            if result is None:
+                return None
+            preview = self._previews.get(status)
+            now = time.monotonic()
+            is_outdated = (
+                preview and preview.frame["id"] != _id_of(result) and now >= preview.made_at + _PREVIEW_SECONDS
+            )
+            if preview is None or is_outdated:
+                preview = _Preview(now, self._encode(result))
+                self._previews[status] = preview
+            return preview.frame
 
     def _encode(self, result: Result) -> dict[str, Any]:
         """With no overlay: the page draws that, so that each viewer has a slider of their own."""
         image = result.frame.image
-        small = fit_within(image, _PREVIEW) if max(image.shape) > max(_PREVIEW) else image
-        jpeg = cv2.imencode(".jpg", small, (cv2.IMWRITE_JPEG_QUALITY, 80))[1]
+        small = fit_within(image, (_PREVIEW_SIDE, _PREVIEW_SIDE)) if max(image.shape) > _PREVIEW_SIDE else image
+        jpeg = cv2.imencode(".jpg", small, (cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY))[1]
         records = result.candidates[result.candidates.confidence >= min(LOWEST_CONFIDENCE, self.conf)].to_records()
         return {
             "id": _id_of(result),

@@ -1,22 +1,13 @@
-"""The dashboard in Prometheus's format."""
+"""The dashboard's figures in Prometheus's format."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from detrt.outputs.web.dashboard import Dashboard
-
-_OF_SOURCES = (
-    (GaugeMetricFamily, "source_up", "Whether the source is connected.", lambda s: s.state == "connected"),
-    (CounterMetricFamily, "frames", "Frames that went through the detector.", lambda s: s.frames),
-    (CounterMetricFamily, "dropped_frames", "Frames passed over for newer ones.", lambda s: s.dropped),
-    (CounterMetricFamily, "reconnections", "Connections after the first.", lambda s: s.reconnections),
-    (GaugeMetricFamily, "fps", "Recent frames per second through the detector.", lambda s: s.fps),
-    (GaugeMetricFamily, "frame_age_seconds", "From the last frame's capture to the detector.", lambda s: s.age),
-    (GaugeMetricFamily, "latency_seconds", "From the last frame's capture to its detections.", lambda s: s.latency),
-)
+from detrt.video.status import Status
 
 
 def _printable(text: str) -> str:
@@ -29,21 +20,45 @@ class _Collector:
         self._dashboard = dashboard
 
     def collect(self) -> Iterator[Metric]:
-        for kind, name, meaning, value in _OF_SOURCES:
+        yield from self._of_sources()
+        yield self._objects()
+        yield from self._of_outputs()
+
+    def _of_sources(self) -> Iterator[Metric]:
+        def per_source(kind: type, name: str, meaning: str, value: Callable[[Status], float]) -> Metric:
             family = kind(f"detrt_{name}", meaning, labels=["source"])
             for status in self._dashboard.statuses:
                 family.add_metric([_printable(status.name)], value(status))
-            yield family
+            return family
+
+        gauge = GaugeMetricFamily
+        counter = CounterMetricFamily
+        yield per_source(gauge, "source_up", "Whether the source is connected.", lambda s: s.state == "connected")
+        yield per_source(counter, "frames", "Frames that went through the detector.", lambda s: s.frames)
+        yield per_source(counter, "dropped_frames", "Frames passed over for newer ones.", lambda s: s.dropped)
+        yield per_source(counter, "reconnections", "Connections after the first.", lambda s: s.reconnections)
+        yield per_source(gauge, "fps", "Recent frames per second through the detector.", lambda s: s.fps)
+        yield per_source(gauge, "frame_age_seconds", "From the last frame's capture to the detector.", lambda s: s.age)
+        yield per_source(
+            gauge, "latency_seconds", "From the last frame's capture to its detections.", lambda s: s.latency
+        )
+
+    def _objects(self) -> Metric:
         objects = GaugeMetricFamily("detrt_objects", "Detections in the last frame.", labels=["source", "class"])
         for status, result in list(self._dashboard.newest.items()):
-            for label, count in Counter(result.found.labels if status.state == "connected" else ()).items():
-                objects.add_metric([_printable(status.name), label], count)
+            if status.state == "connected":
+                for label, count in Counter(result.found.labels).items():
+                    objects.add_metric([_printable(status.name), label], count)
+        return objects
+
+    def _of_outputs(self) -> list[Metric]:
         up = GaugeMetricFamily("detrt_output_up", "Whether the output is being written.", labels=["output"])
         skipped = CounterMetricFamily("detrt_output_skipped_frames", "Frames that the output lacks.", labels=["output"])
         for writer in self._dashboard.writers:
-            up.add_metric([_printable(writer.output.name)], not writer.problem)
-            skipped.add_metric([_printable(writer.output.name)], writer.skipped)
-        yield from (objects, up, skipped)
+            name = _printable(writer.output.name)
+            up.add_metric([name], not writer.problem)
+            skipped.add_metric([name], writer.skipped)
+        return [up, skipped]
 
 
 def metrics(dashboard: Dashboard) -> bytes:

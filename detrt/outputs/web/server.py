@@ -12,9 +12,10 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qs
 
 from detrt.core.errors import DetrtError
@@ -25,13 +26,27 @@ log = logging.getLogger(__name__)
 
 MAX_CONNECTIONS = 64
 _SHORTEST_TOKEN = 16
-_FILES = {"/": ("page.html", "text/html"), "/page.js": ("page.js", "text/javascript")}
+_FILES = {"/": ("page.html", "text/html"), "/page.js": ("page.js", "text/javascript")}  # name and type, by path
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'self'; img-src data:; style-src 'unsafe-inline'",
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
+
+
+class _Response(NamedTuple):
+    status: HTTPStatus
+    content_type: str
+    body: bytes
+
+
+def _text_response(status: HTTPStatus, text: str) -> _Response:
+    return _Response(status, "text/plain", f"{text}\n".encode())
+
+
+def _json_response(status: HTTPStatus, value: object) -> _Response:
+    return _Response(status, "application/json", json.dumps(value).encode())
 
 
 def _is_loopback(host: str) -> bool:
@@ -48,48 +63,62 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self) -> None:
-        path, _, query = self.path.partition("?")
-        status, kind, body = self._answer(path, parse_qs(query.replace("+", "%2B")))  # as in a base64 token
-        self.send_response(status)
-        for name, value in {**_HEADERS, "Content-Type": f"{kind}; charset=utf-8", "Content-Length": len(body)}.items():
-            self.send_header(name, str(value))
+        path, _, query_text = self.path.partition("?")
+        query = parse_qs(query_text.replace("+", "%2B"))  # a base64 token may hold a +
+        response = self._refusal(path, query) or self._answer(path, query)
+        self.send_response(response.status)
+        for name, value in _HEADERS.items():
+            self.send_header(name, value)
+        self.send_header("Content-Type", f"{response.content_type}; charset=utf-8")
+        self.send_header("Content-Length", str(len(response.body)))
         self.end_headers()
         if self.command == "GET":
-            self.wfile.write(body)
+            self.wfile.write(response.body)
 
     do_HEAD = do_GET
 
-    def _answer(self, path: str, query: dict[str, list[str]]) -> tuple[int, str, bytes]:
-        dashboard, token = self.server.dashboard, self.server.token
-        given = self.headers.get("Authorization", "").removeprefix("Bearer ") or query.get("token", [""])[0]
+    def _refusal(self, path: str, query: dict[str, list[str]]) -> _Response | None:
+        """None if the request is allowed."""
+        token = self.server.token
+        if token:
+            given = self.headers.get("Authorization", "").removeprefix("Bearer ") or query.get("token", [""])[0]
+            if path == "/page.js" or hmac.compare_digest(given.encode(), token.encode()):
+                return None
+            return _text_response(HTTPStatus.UNAUTHORIZED, "Add ?token= and the value of DETRT_TOKEN to the address.")
         host = re.sub(r":\d+$", "", self.headers.get("Host", "localhost")).strip("[]").lower()
-        if token and path != "/page.js" and not hmac.compare_digest(given.encode(), token.encode()):
-            return 401, "text/plain", b"Add ?token= and the value of DETRT_TOKEN to the address.\n"
-        if not token and not _is_loopback(host):  # any web site can point a name of its own at loopback
-            return 403, "text/plain", b"Open this as localhost, or set DETRT_TOKEN.\n"
+        if _is_loopback(host):  # any web site can point a name of its own at loopback
+            return None
+        return _text_response(HTTPStatus.FORBIDDEN, "Open this as localhost, or set DETRT_TOKEN.")
+
+    def _answer(self, path: str, query: dict[str, list[str]]) -> _Response:
+        dashboard = self.server.dashboard
         if path in _FILES:
-            return 200, _FILES[path][1], Path(__file__).with_name(_FILES[path][0]).read_bytes()
+            name, content_type = _FILES[path]
+            return _Response(HTTPStatus.OK, content_type, Path(__file__).with_name(name).read_bytes())
         if path == "/state":
-            return 200, "application/json", json.dumps(dashboard.state(query.get("seen", []))).encode()
+            return _json_response(HTTPStatus.OK, dashboard.state(query.get("seen", [])))
         if path == "/healthz":
             problems = dashboard.problems()
-            report = {"healthy": not problems, "problems": problems}
-            return 503 if problems else 200, "application/json", json.dumps(report).encode()
+            status = HTTPStatus.SERVICE_UNAVAILABLE if problems else HTTPStatus.OK
+            return _json_response(status, {"healthy": not problems, "problems": problems})
         if path == "/metrics":
-            return 200, "text/plain; version=0.0.4", metrics(dashboard)
-        return 404, "text/plain", b"There are /, /healthz and /metrics.\n"
+            return _Response(HTTPStatus.OK, "text/plain; version=0.0.4", metrics(dashboard))
+        return _text_response(HTTPStatus.NOT_FOUND, "There are /, /healthz and /metrics.")
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Request lines may hold the token."""
+        """Logs nothing, since request lines may hold the token."""
 
 
 class _Server(socketserver.ThreadingTCPServer):
-    allow_reuse_address = daemon_threads = True
+    allow_reuse_address = True
+    daemon_threads = True
     request_queue_size = MAX_CONNECTIONS
 
     def __init__(self, host: str, port: int, dashboard: Dashboard, token: str) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        self.dashboard, self.token, self.connections = dashboard, token, set[Any]()
+        self.dashboard = dashboard
+        self.token = token
+        self.connections: set[Any] = set()
         super().__init__((host, port), _Handler)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
@@ -105,26 +134,39 @@ class _Server(socketserver.ThreadingTCPServer):
             log.exception("The web page failed.")
 
 
+def _parse_address(address: str) -> tuple[str, int]:
+    """The host, with an IPv6 one still in its brackets, and the port."""
+    parts = re.fullmatch(r"(?:(?P<host>[\w.-]+|\[[\da-fA-F:.]+\]):)?(?P<port>\d{1,5})", address)
+    if not parts or int(parts["port"]) > 65535:
+        raise DetrtError(f"--web-address is {address}. Give a port or HOST:PORT, such as 0.0.0.0:8080.")
+    return parts["host"] or "127.0.0.1", int(parts["port"])
+
+
+def _token_for(host: str) -> str:
+    """Only loopback may go without one."""
+    token = os.environ.get("DETRT_TOKEN", "")
+    if not token and _is_loopback(host.strip("[]")):
+        return ""
+    if not re.fullmatch(rf"[!-~]{{{_SHORTEST_TOKEN},}}", token):
+        raise DetrtError(
+            f"The page on {host} needs a token of at least {_SHORTEST_TOKEN} ASCII characters, with no spaces. "
+            "Set one: export DETRT_TOKEN=$(openssl rand -hex 16)"
+        )
+    return token
+
+
 @contextmanager
 def serving(dashboard: Dashboard, address: str) -> Iterator[str]:
     """`address` is [HOST:]PORT. Yields the page's URL."""
-    parts = re.fullmatch(r"(?:([\w.-]+|\[[\da-fA-F:.]+\]):)?(\d{1,5})", address)
-    if not parts or int(parts[2]) > 65535:
-        raise DetrtError(f"--web-address is {address}. Give a port or HOST:PORT, such as 0.0.0.0:8080.")
-    shown, token = parts[1] or "127.0.0.1", os.environ.get("DETRT_TOKEN", "")
-    host = shown.strip("[]")
-    if (token or not _is_loopback(host)) and not re.fullmatch(rf"[!-~]{{{_SHORTEST_TOKEN},}}", token):
-        raise DetrtError(
-            f"The page on {shown} needs a token of at least {_SHORTEST_TOKEN} ASCII characters, with no spaces. "
-            "Set one: export DETRT_TOKEN=$(openssl rand -hex 16)"
-        )
+    host, port = _parse_address(address)
+    token = _token_for(host)
     try:
-        server = _Server(host, int(parts[2]), dashboard, token)
+        server = _Server(host.strip("[]"), port, dashboard, token)
     except OSError as error:
         raise DetrtError(f"Cannot serve on {address}: {error.strerror}. Choose another --web-address.") from error
     with server:
         threading.Thread(target=server.serve_forever, args=(0.1,), name="detrt-web", daemon=True).start()
-        url = f"http://{shown}:{server.server_address[1]}/"
+        url = f"http://{host}:{server.server_address[1]}/"
         log.info("Watch at %s%s", url, "?token=$DETRT_TOKEN" if token else "")
         try:
             yield url

@@ -12,42 +12,51 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
-from typing import Any, Protocol
+from contextlib import ExitStack, closing
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from detrt.core.canvas import Size
 from detrt.core.detections import Detections, Image
 from detrt.core.manifest import MASK_STRIDE, OUTPUTS, Manifest
 from detrt.cuda.driver import Driver, Graph
 from detrt.cuda.launchers import aligned, kernels_for
 from detrt.runtime.backend import STAGES, Pending, unpack
 from detrt.runtime.gpu.direct import RegisteredBuffers
-from detrt.runtime.gpu.slots import BatchLayout, Route, Slot, Submission
+from detrt.runtime.gpu.slots import BatchLayout, BatchSetup, Slot, Submission
 
 log = logging.getLogger(__name__)
 
 SLOTS = 2
 MAX_GRAPHS_PER_SLOT = 8
 
-TensorSpec = tuple[tuple[int, ...], np.dtype[Any]]
+_SIZE_BYTES = 8  # of one frame in the `size` input: two int32
+_NO_FRAME = (0, 0), (0, 0)  # the sizes of an empty place in a batch
+
+
+class TensorSpec(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
 
 
 def tensor_specs(manifest: Manifest) -> dict[str, TensorSpec]:
     """The shape and type of each input and output of an exported model."""
-    batch, k, (width, height) = manifest.batch, manifest.max_detections, manifest.canvas
-    specs: dict[str, TensorSpec] = {
-        "image": ((batch, height, width, 3), np.dtype(np.uint8)),
-        "size": ((batch, 2), np.dtype(np.int32)),
-        "boxes": ((batch, k, 4), np.dtype(np.float32)),
-        "scores": ((batch, k), np.dtype(np.float32)),
-        "classes": ((batch, k), np.dtype(np.int32)),
-        "count": ((batch,), np.dtype(np.int32)),
+    batch = manifest.batch
+    rows = manifest.max_detections
+    width, height = manifest.canvas
+    specs = {
+        "image": TensorSpec((batch, height, width, 3), np.dtype(np.uint8)),
+        "size": TensorSpec((batch, 2), np.dtype(np.int32)),
+        "boxes": TensorSpec((batch, rows, 4), np.dtype(np.float32)),
+        "scores": TensorSpec((batch, rows), np.dtype(np.float32)),
+        "classes": TensorSpec((batch, rows), np.dtype(np.int32)),
+        "count": TensorSpec((batch,), np.dtype(np.int32)),
     }
     if manifest.panoptic:
-        specs["winners"] = (batch, height // MASK_STRIDE, width // MASK_STRIDE), np.dtype(np.int32)
-        specs["areas"] = (batch, manifest.panoptic.queries), np.dtype(np.int32)
+        specs["winners"] = TensorSpec((batch, height // MASK_STRIDE, width // MASK_STRIDE), np.dtype(np.int32))
+        specs["areas"] = TensorSpec((batch, manifest.panoptic.queries), np.dtype(np.int32))
     return specs
 
 
@@ -65,111 +74,133 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
+class _StageTimers(NamedTuple):
+    events: list[Any]  # one before each of STAGES, and one after the last
+    engine_graph: Graph | None
+
+
 def _release(driver: Driver, resources: ExitStack) -> None:
     with driver.current():
         resources.close()
 
 
 class GpuBackend:
+    """Runs an `Executor` on frames. Any thread may use it."""
+
     def __init__(
         self, manifest: Manifest, driver: Driver, make_executor: Callable[[Mapping[str, int]], Executor]
     ) -> None:
         """`make_executor` is given the device address of each input and output."""
-        self.manifest, self._driver, self._kernels = manifest, driver, kernels_for(driver)
+        self.manifest = manifest
+        self._driver = driver
+        self._kernels = kernels_for(driver)
         self._specs = tensor_specs(manifest)
-        extents = [aligned(math.prod(shape) * kind.itemsize) for shape, kind in self._specs.values()]
-        *offsets, total = itertools.accumulate(extents, initial=0)
         self._lock = threading.Lock()
-        with driver.current(), ExitStack() as resources:
-            memory = driver.allocate(total)
-            resources.callback(driver.free, memory)
-            self._addresses = {name: memory + offset for name, offset in zip(self._specs, offsets, strict=True)}
+        self._timers: _StageTimers | None = None
+        self._capturable = True
+        with driver.current(), ExitStack() as resources:  # they are released in the reverse order
+            result_size = self._allocate_tensors(resources)
             self._stream = driver.create_stream()
             resources.callback(driver.destroy_stream, self._stream)
             self._executor = make_executor(self._addresses)
             resources.callback(self._executor.close)
-            self._slots = []
-            for _ in range(SLOTS):  # the outputs lie together, so one copy downloads them all
-                self._slots.append(Slot(driver, memory + total - self._addresses[OUTPUTS[0]]))
-                resources.callback(self._slots[-1].close)
-            self._registered = RegisteredBuffers(driver)
-            resources.callback(self._registered.close)
+            self._slots = [resources.enter_context(closing(Slot(driver, result_size))) for _ in range(SLOTS)]
+            self._registered = resources.enter_context(closing(RegisteredBuffers(driver)))
             self._uploaded = driver.create_event()
             resources.callback(driver.destroy_event, self._uploaded)
             resources.callback(driver.synchronize, self._stream)
             self._resources = resources.pop_all()
             self._close = weakref.finalize(self, _release, driver, self._resources)
-        self._timing: tuple[list[Any], Graph | None] | None = None
-        self._capturable = True
         self.description = f"{self._executor.description} on {driver.device.name}"
+
+    def _allocate_tensors(self, resources: ExitStack) -> int:
+        """Returns the bytes that the outputs take. They lie together, so that one copy downloads them all."""
+        sizes = [aligned(math.prod(spec.shape) * spec.dtype.itemsize) for spec in self._specs.values()]
+        *offsets, total = itertools.accumulate(sizes, initial=0)
+        memory = self._driver.allocate(total)
+        resources.callback(self._driver.free, memory)
+        self._addresses = {name: memory + offset for name, offset in zip(self._specs, offsets, strict=True)}
+        self._outputs_address = self._addresses[OUTPUTS[0]]
+        return memory + total - self._outputs_address
 
     @property
     def graphs(self) -> int:
         """How many CUDA graphs it holds."""
-        return sum(route.graph is not None for slot in self._slots for route in slot.routes.values())
+        return len([setup.graph for slot in self._slots for setup in slot.setups.values() if setup.graph])
 
     def submit(self, frames: Sequence[Image]) -> Pending:
         with self._lock, self._driver.current():
             direct = all(map(self._registered.covers, frames))
-            slot, route = self._fill(frames, direct)
+            slot, setup = self._fill(frames, direct)
             # Shapes seen for the first time run as plain launches, which are also the warm-up for capture.
-            if route.runs == 1:
-                route.graph = self._capture(lambda: self._enqueue(slot, route))
-            route.runs += 1
+            if setup.runs == 1:
+                setup.graph = self._capture(lambda: self._enqueue(slot, setup))
+            setup.runs += 1
             if direct:
                 self._upload_directly(frames, slot)
-            if route.graph:
-                route.graph.launch()
+            if setup.graph:
+                setup.graph.launch()
             else:
-                self._enqueue(slot, route)
+                self._enqueue(slot, setup)
             self._driver.record(slot.done, self._stream)
-            slot.batch = batch = Submission(route.collect)
+            slot.batch = Submission(setup.collect)
             if direct:  # the caller may change the frames; the GPU goes on meanwhile
                 self._driver.wait(self._uploaded)
-            return batch
+            return slot.batch
 
     def time_stages(self, frames: Sequence[Image]) -> dict[str, float]:
         """By CUDA events, with the engine as a graph of its own. The host's copies count as upload and download."""
-        driver, stream = self._driver, self._stream
-        with self._lock, driver.current():
-            if self._timing is None:
-                events = [driver.create_event(timed=True) for _ in range(len(STAGES) + 1)]
-                for event in events:
-                    self._resources.callback(driver.destroy_event, event)
-                if graph := self._capture(lambda: self._executor.enqueue(stream)):
-                    self._resources.callback(graph.destroy)
-                self._timing = events, graph
-            (events, graph), began = self._timing, time.perf_counter()
-            slot, route = self._fill(frames, direct=False)
-            filling, steps = time.perf_counter() - began, self._steps(slot, route)
-            driver.record(events[0], stream)
-            for (name, step), event in zip(steps.items(), events[1:], strict=True):
-                (graph.launch if graph and name == "inference" else step)()
-                driver.record(event, stream)
-            driver.synchronize(stream)
-            times = {name: driver.elapsed(*events[i : i + 2]) for i, name in enumerate(steps)}
+        with self._lock, self._driver.current():
+            if self._timers is None:
+                self._timers = self._create_timers()
             began = time.perf_counter()
-            route.collect()
-            times["download"] += 1000 * (time.perf_counter() - began)
-            times["upload"] += 1000 * filling
-            return times
+            slot, setup = self._fill(frames, direct=False)
+            seconds_to_fill = time.perf_counter() - began
+            times = self._time_on_gpu(self._steps(slot, setup), self._timers)
+            began = time.perf_counter()
+            setup.collect()
+            seconds_to_collect = time.perf_counter() - began
+        times["upload"] += 1000 * seconds_to_fill
+        times["download"] += 1000 * seconds_to_collect
+        return times
+
+    def _create_timers(self) -> _StageTimers:
+        events = [self._driver.create_event(timed=True) for _ in range(len(STAGES) + 1)]
+        for event in events:
+            self._resources.callback(self._driver.destroy_event, event)
+        graph = self._capture(lambda: self._executor.enqueue(self._stream))
+        if graph:
+            self._resources.callback(graph.destroy)
+        return _StageTimers(events, graph)
+
+    def _time_on_gpu(self, steps: dict[str, Callable[[], None]], timers: _StageTimers) -> dict[str, float]:
+        if timers.engine_graph:
+            steps = steps | {"inference": timers.engine_graph.launch}
+        self._driver.record(timers.events[0], self._stream)
+        for step, event in zip(steps.values(), timers.events[1:], strict=True):
+            step()
+            self._driver.record(event, self._stream)
+        self._driver.synchronize(self._stream)
+        intervals = itertools.pairwise(timers.events)
+        return {name: self._driver.elapsed(start, end) for name, (start, end) in zip(steps, intervals, strict=True)}
 
     def time_layers(self, frames: Sequence[Image]) -> list[tuple[str, float]]:
         self.submit(frames)()  # leaves them on the canvas
         with self._lock, self._driver.current():
             return self._executor.time_layers(self._stream)
 
-    def _fill(self, frames: Sequence[Image], direct: bool) -> tuple[Slot, Route]:
+    def _fill(self, frames: Sequence[Image], direct: bool) -> tuple[Slot, BatchSetup]:
+        """Takes the next slot once its last batch is done, and copies the frames into it unless `direct`."""
         slot = self._slots.pop(0)
         self._slots.append(slot)
         if slot.batch:
             slot.batch()
         layout = BatchLayout(tuple([frame.shape for frame in frames]), direct)
-        route = slot.routes.get(layout) or self._new_route(slot, layout)
+        setup = slot.setups.get(layout) or self._new_setup(slot, layout)
         if not direct:
-            for pinned, frame in zip(route.frames, frames, strict=True):
+            for pinned, frame in zip(setup.frames, frames, strict=True):
                 pinned[...] = frame
-        return slot, route
+        return slot, setup
 
     def _upload_directly(self, frames: Sequence[Image], slot: Slot) -> None:
         """Outside the graph, which would freeze the frames' addresses."""
@@ -179,28 +210,38 @@ class GpuBackend:
             address += frame.size
         self._driver.record(self._uploaded, self._stream)
 
-    def _new_route(self, slot: Slot, layout: BatchLayout) -> Route:
-        shapes = layout.shapes
-        *starts, end = itertools.accumulate(map(math.prod, shapes), initial=0)
+    def _new_setup(self, slot: Slot, layout: BatchLayout) -> BatchSetup:
+        *starts, end = itertools.accumulate(map(math.prod, layout.shapes), initial=0)
         slot.reserve(end)
-        if len(slot.routes) == MAX_GRAPHS_PER_SLOT:
-            slot.forget(next(iter(slot.routes)))
-        driver, manifest, first = self._driver, self.manifest, self._addresses[OUTPUTS[0]]
-        sizes = [(manifest.resize.fitted((w, h), manifest.canvas), (w, h)) for h, w, _ in shapes]
-        outputs: list[NDArray[Any]] = [
-            np.ndarray(*self._specs[name], slot.results.data, self._addresses[name] - first)
-            for name in manifest.outputs
-        ]
+        if len(slot.setups) == MAX_GRAPHS_PER_SLOT:
+            oldest = next(iter(slot.setups))
+            slot.forget(oldest)
+        views = []
+        if not layout.direct:
+            for start, shape in zip(starts, layout.shapes, strict=True):
+                views.append(slot.frames[start : start + math.prod(shape)].reshape(shape))
+        frame_sizes = [(width, height) for height, width, _ in layout.shapes]
+        sizes = [(self.manifest.resize.fitted(size, self.manifest.canvas), size) for size in frame_sizes]
+        setup = BatchSetup(views, sizes, self._collector(slot, sizes))
+        slot.setups[layout] = setup
+        return setup
 
-        def collect() -> list[Detections]:  # refers to no `self`: an unclosed back end must still be collected
+    def _collector(self, slot: Slot, sizes: list[tuple[Size, Size]]) -> Pending:
+        """The function refers to no `self`, so that an unclosed back end can still be garbage collected."""
+        driver = self._driver
+        manifest = self.manifest
+        outputs: list[NDArray[Any]] = []
+        for name in manifest.outputs:
+            spec = self._specs[name]
+            offset = self._addresses[name] - self._outputs_address
+            outputs.append(np.ndarray(spec.shape, spec.dtype, slot.results.data, offset))
+
+        def collect() -> list[Detections]:
             with driver.current():
                 driver.wait(slot.done)
             return unpack(outputs, sizes, manifest)
 
-        views = [
-            slot.frames[at : at + math.prod(shape)].reshape(shape) for at, shape in zip(starts, shapes, strict=True)
-        ]
-        return slot.routes.setdefault(layout, Route([] if layout.direct else views, sizes, collect))
+        return collect
 
     def _capture(self, work: Callable[[], None]) -> Graph | None:
         if not self._capturable:
@@ -211,29 +252,36 @@ class GpuBackend:
             log.info("A CUDA graph cannot be captured with this engine and binding; using plain launches.")
         return graph
 
-    def _steps(self, slot: Slot, route: Route) -> dict[str, Callable[[], None]]:
-        driver, stream, manifest = self._driver, self._stream, self.manifest
-
-        def upload() -> None:
-            if route.frames:
-                driver.upload(slot.frames_address, slot.frames[: sum(frame.size for frame in route.frames)], stream)
-
-        def resize() -> None:
-            frame, image, size = slot.frames_address, self._addresses["image"], self._addresses["size"]
-            for scaled, own in (*route.sizes, *[((0, 0), (0, 0))] * (manifest.batch - len(route.sizes))):
-                addresses = frame, image, size
-                self._kernels.resize(addresses, own, manifest.canvas, scaled, manifest.resize.antialias, stream)
-                frame, image, size = frame + 3 * math.prod(own), image + 3 * math.prod(manifest.canvas), size + 8
-
+    def _steps(self, slot: Slot, setup: BatchSetup) -> dict[str, Callable[[], None]]:
+        """What enqueues each of STAGES."""
         return {
-            "upload": upload,
-            "resize": resize,
-            "inference": lambda: self._executor.enqueue(stream),
-            "download": lambda: driver.download(slot.results, self._addresses[OUTPUTS[0]], stream),
+            "upload": lambda: self._upload(slot, setup),
+            "resize": lambda: self._resize(slot, setup),
+            "inference": lambda: self._executor.enqueue(self._stream),
+            "download": lambda: self._driver.download(slot.results, self._outputs_address, self._stream),
         }
 
-    def _enqueue(self, slot: Slot, route: Route) -> None:
-        for step in self._steps(slot, route).values():
+    def _upload(self, slot: Slot, setup: BatchSetup) -> None:
+        if setup.frames:
+            size = sum(frame.size for frame in setup.frames)
+            self._driver.upload(slot.frames_address, slot.frames[:size], self._stream)
+
+    def _resize(self, slot: Slot, setup: BatchSetup) -> None:
+        """Scales each frame onto its canvas, and clears the canvases that a partial batch leaves empty."""
+        canvas = self.manifest.canvas
+        frame_address = slot.frames_address
+        image_address = self._addresses["image"]
+        size_address = self._addresses["size"]
+        empty_places = [_NO_FRAME] * (self.manifest.batch - len(setup.sizes))
+        for scaled, frame_size in [*setup.sizes, *empty_places]:
+            addresses = frame_address, image_address, size_address
+            self._kernels.resize(addresses, frame_size, canvas, scaled, self.manifest.resize.antialias, self._stream)
+            frame_address += 3 * math.prod(frame_size)
+            image_address += 3 * math.prod(canvas)
+            size_address += _SIZE_BYTES
+
+    def _enqueue(self, slot: Slot, setup: BatchSetup) -> None:
+        for step in self._steps(slot, setup).values():
             step()
 
     def close(self) -> None:

@@ -20,7 +20,7 @@ class RegisteredBuffers:
         self._accepted: dict[FrameBuffer, bool] = {}
 
     def covers(self, image: Image) -> bool:
-        """Whether `image` is pinned where it lies. Registers its buffer if that will pay."""
+        """Whether `image` can be uploaded from its own memory. Registers a buffer that is being reused."""
         buffer = buffer_of(image)
         if buffer is None or buffer.retired or buffer.uses < 2:  # for a single frame, a copy is cheaper
             return False

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,12 +33,15 @@ def _deserialize(library: Library, path: Path, sidecar: Sidecar) -> Any:
 
 
 class TensorRTExecutor:
+    """An engine and its execution context, bound to the back end's device buffers."""
+
     def __init__(
         self, library: Library, driver: Driver, path: Path, sidecar: Sidecar, addresses: Mapping[str, int]
     ) -> None:
-        self._library, self._driver = library, driver
-        self._scratch: list[int] = []
-        self._dependencies: list[Any] = []
+        self._library = library
+        self._driver = driver
+        self._scratch: list[int] = []  # device memory that the context asked for
+        self._dependencies: list[Any] = []  # objects that must outlive the context
         self.description = f"{library} ({sidecar.description})"
         self._context: Any = None
         self._engine = _deserialize(library, path, sidecar)
@@ -48,10 +52,12 @@ class TensorRTExecutor:
             raise
 
     def _bind(self, path: Path, sidecar: Sidecar, addresses: Mapping[str, int]) -> None:
-        library, specs = self._library, tensor_specs(sidecar.manifest)
+        library = self._library
+        specs = tensor_specs(sidecar.manifest)
         found = library.tensors(self._engine)
-        wanted = {name: (shape, getattr(library.api, kind.name)) for name, (shape, kind) in specs.items()}
-        if differing := [name for name in wanted | found if wanted.get(name) != found.get(name)]:
+        wanted = {name: (spec.shape, getattr(library.api, spec.dtype.name)) for name, spec in specs.items()}
+        differing = [name for name in wanted | found if wanted.get(name) != found.get(name)]
+        if differing:
             raise EngineError(
                 f"{path} does not match its sidecar in the tensor {differing[0]}. "
                 f"Rebuild it: {sidecar.rebuild_command(path)}"
@@ -73,7 +79,8 @@ class TensorRTExecutor:
         return self._library.can_capture(self._context, stream)
 
     def time_layers(self, stream: int) -> list[tuple[str, float]]:
-        api, times = self._library.api, list[tuple[str, float]]()
+        api = self._library.api
+        times: list[tuple[str, float]] = []
 
         class Profiler(api.IProfiler):  # type: ignore[name-defined]
             def __init__(self) -> None:
@@ -97,7 +104,8 @@ class TensorRTExecutor:
 
 def _machine_for(path: Path, sidecar: Sidecar) -> tuple[Driver, Library]:
     try:
-        driver, library = open_driver(), load_library(sidecar.library)
+        driver = open_driver()
+        library = load_library(sidecar.library)
     except GpuUnavailableError as error:
         raise GpuUnavailableError(f"Cannot run {path}. {error} On the CPU, run {sidecar.model} instead.") from error
     sidecar.require_match(path, library, driver.device)
@@ -108,10 +116,11 @@ def _machine_for(path: Path, sidecar: Sidecar) -> tuple[Driver, Library]:
 
 def open_engine(path: Path, sidecar: Sidecar) -> GpuBackend:
     driver, library = _machine_for(path, sidecar)
-    return GpuBackend(sidecar.manifest, driver, lambda at: TensorRTExecutor(library, driver, path, sidecar, at))
+    return GpuBackend(sidecar.manifest, driver, partial(TensorRTExecutor, library, driver, path, sidecar))
 
 
 def layer_precisions(path: Path, sidecar: Sidecar) -> Counter[str]:
+    """How many of the engine's layers run at each precision."""
     driver, library = _machine_for(path, sidecar)
     with driver.current():
         return library.layer_precisions(_deserialize(library, path, sidecar))

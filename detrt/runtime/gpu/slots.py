@@ -18,7 +18,7 @@ class BatchLayout(NamedTuple):
 
 
 @dataclass
-class Route:
+class BatchSetup:
     """All that is the same whenever a slot takes a batch of the same layout."""
 
     frames: list[Image]  # views of the pinned memory; none if the layout is direct
@@ -29,10 +29,11 @@ class Route:
 
 
 class Submission:
-    """One submission. Whoever needs it first collects it: its owner, or the next user of its slot."""
+    """A batch on the GPU. Whoever needs it first collects it: its owner, or the next user of its slot."""
 
     def __init__(self, collect: Callable[[], list[Detections]]) -> None:
-        self._collect, self._lock = collect, threading.Lock()
+        self._collect = collect
+        self._lock = threading.Lock()
         self._found: list[Detections] | None = None
 
     def __call__(self) -> list[Detections]:
@@ -43,33 +44,37 @@ class Submission:
 
 
 class Slot:
+    """The memory for one batch's frames and results."""
+
     def __init__(self, driver: Driver, result_size: int) -> None:
         self._driver = driver
         self.results = driver.allocate_pinned(result_size)
         self.done = driver.create_event()
         self.frames: Bytes = np.empty(0, np.uint8)  # pinned once the first frame shows how much is needed
         self.frames_address = 0  # their copy in device memory; a Jetson's GPU does not cache pinned memory
-        self.routes: dict[BatchLayout, Route] = {}
+        self.setups: dict[BatchLayout, BatchSetup] = {}
         self.batch: Submission | None = None
 
     def reserve(self, size: int) -> None:
+        """Makes room for `size` bytes of frames."""
         if size > self.frames.size:
             self._release_frames()
             self.frames = self._driver.allocate_pinned(size)
             self.frames_address = self._driver.allocate(size)
 
     def forget(self, layout: BatchLayout) -> None:
-        if graph := self.routes.pop(layout).graph:
+        if graph := self.setups.pop(layout).graph:
             graph.destroy()
 
     def _release_frames(self) -> None:
-        for layout in list(self.routes):  # they hold the old addresses
+        for layout in list(self.setups):  # they hold the old addresses
             self.forget(layout)
         if self.frames.size:
             self._driver.free_pinned(self.frames)
         if self.frames_address:
             self._driver.free(self.frames_address)
-        self.frames, self.frames_address = np.empty(0, np.uint8), 0
+        self.frames = np.empty(0, np.uint8)
+        self.frames_address = 0
 
     def close(self) -> None:
         try:

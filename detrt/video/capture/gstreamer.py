@@ -13,6 +13,7 @@ _FROM_NVMM = "nvvidconv ! video/x-raw,format=BGRx"  # the converter has no three
 
 
 def argus(sensor: int, settings: SourceSettings) -> str:
+    """A CSI camera on a Jetson."""
     width, height = settings.resolution or (1920, 1080)
     rate = Fraction(settings.fps or 30).limit_denominator(1001)
     caps = f"video/x-raw(memory:NVMM),width={width},height={height},framerate={rate.numerator}/{rate.denominator}"
@@ -27,7 +28,7 @@ def jetson_rtsp(url: str) -> str:
 
 
 def is_headless(pipeline: str) -> bool:
-    """Whether it goes from one of the Jetson's sources to us alone."""
+    """Whether it needs no display: it starts at one of the Jetson's sources, and has no branch."""
     return bool(re.search(r"\b(nvarguscamerasrc|nvv4l2decoder)\b", pipeline)) and not re.search(r"\btee\b", pipeline)
 
 
@@ -37,9 +38,10 @@ def headless_environment() -> dict[str, str]:
 
 
 def completed(pipeline: str) -> str:
-    """A user's pipeline, which may leave out its sink or the conversion before it."""
+    """A user's pipeline, with the conversion to BGR added, and the sink too if it has none."""
     head, _, last = pipeline.rpartition("!")
-    return f"{head}! {_BGR} !{last}" if last.split()[:1] == ["appsink"] else f"{pipeline} ! {_BGR} ! {_SINK}"
+    has_sink = last.split()[:1] == ["appsink"]
+    return f"{head}! {_BGR} !{last}" if has_sink else f"{pipeline} ! {_BGR} ! {_SINK}"
 
 
 def explain(output: str) -> str | None:

@@ -109,16 +109,19 @@ class BufferPool:
         self._buffers[number] = buffer
 
     def lend(self, number: int) -> Image:
-        buffer = self._buffers[number] = self._buffers.pop(number)
+        buffer = self._buffers.pop(number)
+        self._buffers[number] = buffer  # now it is the last
         return buffer.lend()
 
     def retire_held(self) -> None:
         for buffer in list(self._buffers.values()):
-            buffer.retired |= buffer.held
+            if buffer.held:
+                buffer.retired = True
 
     def close(self) -> None:
         while self._buffers:
-            self._buffers.popitem()[1].retired = True
+            _, buffer = self._buffers.popitem()
+            buffer.retired = True
 
 
 _pools: weakref.WeakSet[BufferPool] = weakref.WeakSet()

@@ -1,4 +1,4 @@
-"""Where frames come from: images, video files, cameras and streams."""
+"""What a user may name as a source, and the readers of images and video files."""
 
 from detrt.video.frame import Frame
 from detrt.video.sources.finding import find_sources

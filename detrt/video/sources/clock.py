@@ -5,12 +5,15 @@ from typing import Any
 
 from detrt.video.frame import DEFAULT_RATE
 
-_NO_TIMESTAMPS, _DISCONTINUOUS = 0x80, 0x200  # flags of FFmpeg's formats
+# Flags of FFmpeg's formats.
+_NO_TIMESTAMPS = 0x80
+_DISCONTINUOUS = 0x200
+
 _LONGEST_PAUSE = 10.0  # seconds; in a format whose clock may jump, a longer one is a jump
 _LEAST_STEP = 0.001
 
 
-class _Stamps:
+class _Timestamps:
     """One kind of timestamp, in seconds from the first frame's."""
 
     def __init__(self) -> None:
@@ -25,14 +28,16 @@ class _Stamps:
             if self._origin is None:
                 self._origin = stamp - expected
             self.now = stamp - self._origin
-            self.faults += self.now <= self._last
+            if self.now <= self._last:
+                self.faults += 1
             self._last = self.now
 
     def restart(self, moment: float) -> None:
         """Makes this frame's time `moment`, and the later ones follow from it."""
         if self.now is not None and self._origin is not None:
             self._origin += self.now - moment
-            self.now = self._last = moment
+            self.now = moment
+            self._last = moment
 
 
 class Clock:
@@ -47,8 +52,8 @@ class Clock:
         stated = stream.guessed_rate if self.counts_frames or self._is_avi else stream.average_rate
         self.rate = float(stated or stream.guessed_rate or DEFAULT_RATE)
         self._tick = float(stream.time_base)
-        self._display = _Stamps()
-        self._decoding = _Stamps()
+        self._display = _Timestamps()
+        self._decoding = _Timestamps()
         self._last: float | None = None
 
     def time_of(self, frame: Any) -> float:
@@ -61,11 +66,14 @@ class Clock:
         scrambled = self._is_avi or self._display.faults > self._decoding.faults
         stamps = self._decoding if scrambled and self._decoding.now is not None else self._display
         moment = stamps.now
-        if moment is None or (self._is_avi and stamps is self._display):
+        is_made_up = self._is_avi and stamps is self._display
+        if moment is None or is_made_up:
             moment = expected
         elif self._last is not None:
             step = moment - self._last
-            if step < -1.5 * period or (self._may_jump and step > _LONGEST_PAUSE + period):
+            went_back = step < -1.5 * period
+            jumped_ahead = self._may_jump and step > _LONGEST_PAUSE + period
+            if went_back or jumped_ahead:
                 stamps.restart(expected)
                 moment = expected
             moment = max(moment, self._last + min(_LEAST_STEP, period / 2))

@@ -6,14 +6,14 @@ _MAX_OVERHEAD = 256  # bytes between two blocks of a whole file
 
 
 class MatroskaGaps:
-    """A gap is a leap in the file together with one in time. Either alone is found in whole files."""
+    """A gap is a jump in the file together with one in time. Either alone is found in whole files."""
 
     def __init__(self, stream_index: int, rate: float) -> None:
         self._stream_index = stream_index
         self._rate = rate
         self._block: int | None = None  # the position of the last block
         self._end = 0  # and of its end
-        self._leapt = False
+        self._skipped_bytes = False  # since our stream's last packet
         self._latest: float | None = None  # the latest time in our stream
 
     def frames_lost_before(self, packet: Any) -> int:
@@ -21,8 +21,10 @@ class MatroskaGaps:
         if packet.pos is None or packet.pts is None:
             return 0
         if packet.pos != self._block:  # laced packets share a block
-            self._leapt |= self._block is not None and packet.pos > self._end + _MAX_OVERHEAD
-            self._block = self._end = packet.pos
+            if self._block is not None and packet.pos > self._end + _MAX_OVERHEAD:
+                self._skipped_bytes = True
+            self._block = packet.pos
+            self._end = packet.pos
         self._end += packet.size
         if packet.stream.index != self._stream_index:
             return 0
@@ -30,8 +32,8 @@ class MatroskaGaps:
         lost = 0
         if self._latest is None:
             self._latest = moment
-        elif self._leapt:
+        elif self._skipped_bytes:
             lost = max(round((moment - self._latest) * self._rate) - 1, 0)
         self._latest = max(self._latest, moment)
-        self._leapt = False
+        self._skipped_bytes = False
         return lost

@@ -38,7 +38,8 @@ _EXIF_ORIENTATIONS = {
 }
 # libjpeg's complaints that mean lost pixels. Cameras pad their files, so a few extraneous bytes mean nothing.
 _JPEG_DAMAGE = re.compile(r"premature end|bad \w+ code|instead of RST|\d{3,} extraneous bytes before marker 0xd")
-_LEAST_DELAY, _DEFAULT_DELAY = 20, 100  # milliseconds; browsers replace a shorter delay
+_LEAST_DELAY = 20  # milliseconds
+_DEFAULT_DELAY = 100  # what browsers put in place of a shorter one
 
 
 class Still(NamedTuple):
@@ -48,7 +49,7 @@ class Still(NamedTuple):
 
 @cache
 def _rarer_formats() -> list[str]:
-    """Their plugins take a while to load."""
+    """Loads their plugins, which takes a while, and names those that Pillow has."""
     import pillow_heif
 
     PIL.Image.init()
@@ -95,7 +96,7 @@ def _orientation(picture: PIL.Image.Image) -> Orientation:
 
 
 def upright_size(path: Path) -> Size:
-    """That of `read_image`'s result, from the header."""
+    """The size that `read_image` would give, from the file's header alone."""
     with _opened(path, path) as picture:
         turned = picture.format != "TIFF" and _orientation(picture).transposed  # Pillow turns a TIFF's size itself
         return picture.size[::-1] if turned else picture.size
@@ -121,14 +122,15 @@ def decode_still(data: bytes, name: object) -> Still:
     with _opened(io.BytesIO(data), name) as picture:
         if picture.format in ("JPEG", "MPO"):  # an MPO's other pictures are previews, gain maps or the other eye's
             return _decode_jpeg(data, picture, name)
-        if (count := getattr(picture, "n_frames", 1)) > 1:
+        count = getattr(picture, "n_frames", 1)
+        if count > 1:
             warn_once(f"{name} has {count} pages or frames. One is used, and {count - 1} left out.")
         ImageOps.exif_transpose(picture, in_place=True)
         return Still(as_bgr(picture, name))
 
 
 def decode_image(data: bytes, name: object) -> Image:
-    """Warns of damage, and gives what is left."""
+    """An image file's bytes as BGR pixels. Warns of damage, and gives what is left."""
     still = decode_still(data, name)
     if still.damage:
         warn_once(still.damage)

@@ -14,5 +14,5 @@ class DamagedError(DetrtError):
 
 @lru_cache(maxsize=4096)
 def warn_once(message: str) -> None:
-    """One command may read a file many times."""
+    """Logs each message only once, since one command may read a file many times."""
     log.warning("%s", message)

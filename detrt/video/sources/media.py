@@ -49,14 +49,16 @@ def media_kind(path: str | Path) -> MediaKind | None:
 def media_among(paths: Iterable[str], place: object, wanted: MediaKind | None = None) -> dict[str, MediaKind]:
     """The media among what a folder or glob holds, or those of the `wanted` kind. Names and counts the rest."""
     found: dict[str, MediaKind] = {}
-    others: defaultdict[str, list[str]] = defaultdict(list)
+    others: defaultdict[str, list[str]] = defaultdict(list)  # names, by suffix
     listed = list(paths)
-    entered = {os.path.dirname(path) for path in listed}  # noqa: PTH120
+    searched_folders = {os.path.dirname(path) for path in listed}  # noqa: PTH120
     for path in listed:
         if Path(path).is_dir():
-            if path.rstrip("/") not in entered:
+            if path.rstrip("/") not in searched_folders:
                 others["/"].append(f"{Path(path).name}/")
-        elif (kind := media_kind(path)) and wanted in (None, kind):
+            continue
+        kind = media_kind(path)
+        if kind and wanted in (None, kind):
             found[path] = kind
         else:
             others[Path(path).suffix.lower()].append(Path(path).name)
