@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import subprocess
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -170,6 +171,21 @@ def panoptic_onnx(panoptic_model, made_once):
         ).checked
 
     return made_once("panoptic.onnx", export)
+
+
+@pytest.fixture(name="detrt")
+def command(tmp_path):
+    """Runs the real command in an empty folder. With `fails`, it must end in a message and no traceback."""
+    from tests.support.commands import COMMAND  # late, since the GPU tests run where PyAV may be missing
+
+    def run(*arguments, env=(), fails=False):
+        env = os.environ | {"DISPLAY": "", "WAYLAND_DISPLAY": "", "CUDA_VISIBLE_DEVICES": ""} | dict(env)
+        done = subprocess.run([*COMMAND, *map(str, arguments)], cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert done.returncode == int(fails), done.stdout + done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    return run
 
 
 @pytest.fixture
