@@ -22,6 +22,7 @@ DEFAULT_LIMIT = "10GB"
 
 _SEAL = ".sha256"  # marks an entry as whole. Its time is that of the entry's last use
 _LOCKS = ".locks"
+_UNITS = {"K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 _ENTRY = re.compile(r".*-[0-9a-f]{16}")
 _LOOSE_FILE = re.compile(r"(timing|runtime)-[0-9a-f]{16}\.cache")
 _FULL = (errno.ENOSPC, errno.EDQUOT)
@@ -31,7 +32,7 @@ _used: set[Path] = set()  # by this process, which may be about to read them
 
 
 def cache_dir() -> Path:
-    """It may not exist yet."""
+    """The cache's folder, which may not exist yet."""
     if chosen := os.environ.get("DETRT_CACHE"):
         return Path(chosen).expanduser().absolute()
     from platformdirs import user_cache_path
@@ -44,11 +45,12 @@ def is_cached(path: Path) -> bool:
 
 
 def size_limit() -> int:
-    """In bytes."""
+    """The most that the cache may hold, in bytes."""
     text = os.environ.get("DETRT_CACHE_LIMIT") or DEFAULT_LIMIT
-    if not (size := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([KMGT])B?\s*", text.upper())):
+    size = re.fullmatch(r"\s*(?P<number>\d+(?:\.\d+)?)\s*(?P<unit>[KMGT])B?\s*", text.upper())
+    if not size:
         raise DetrtError(f"DETRT_CACHE_LIMIT is {text!r}. Give a size with its unit, such as 500MB or 20GB.")
-    return round(float(size[1]) * 1000 ** ("KMGT".index(size[2]) + 1))
+    return round(float(size["number"]) * _UNITS[size["unit"]])
 
 
 @cache
@@ -105,7 +107,7 @@ def loose_file(kind: str, key: object) -> Path:
 
 
 def _digest(folder: Path) -> bytes:
-    """With the folder's key, so that the files of another key do not pass."""
+    """What an entry's seal holds: its files' hashes, and its key, so that another entry's files do not pass."""
     return " ".join([folder.name[-16:], *map(sha256, sorted(folder.glob("[!.]*")))]).encode()
 
 
@@ -118,7 +120,7 @@ def _is_whole(folder: Path) -> bool:
 
 @contextmanager
 def _locked(entry: Path, wait: bool) -> Iterator[None]:
-    """Raises TimeoutError if another process has it, unless `wait`."""
+    """Holds the entry's lock. Raises TimeoutError if another process has it, unless `wait`."""
     from filelock import FileLock
 
     (entry.parent / _LOCKS).mkdir(exist_ok=True)
@@ -137,7 +139,8 @@ def _locked(entry: Path, wait: bool) -> Iterator[None]:
 
 
 def _last_use(entry: Path) -> float:
-    return (entry / _SEAL if (entry / _SEAL).exists() else entry).stat().st_mtime
+    seal = entry / _SEAL
+    return (seal if seal.exists() else entry).stat().st_mtime
 
 
 def _size(entry: Path) -> int:
@@ -145,7 +148,7 @@ def _size(entry: Path) -> int:
 
 
 def _is_entry(path: Path) -> bool:
-    """DETRT_CACHE may name a folder that holds other files too."""
+    """Whether detrt made it. DETRT_CACHE may name a folder that holds other files too."""
     if not path.is_dir():
         return bool(_LOOSE_FILE.fullmatch(path.name))
     ours = (path / _SEAL).exists() or (path.parent / _LOCKS / path.name).exists()

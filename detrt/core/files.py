@@ -44,6 +44,7 @@ def require_onnx_output(path: Path, inputs: Iterable[Path] = ()) -> None:
 
 
 def publish(draft: Path, path: Path) -> None:
+    """Renames `draft` to `path`, once it is safely on disk."""
     with draft.open("r+b") as file:
         os.fsync(file.fileno())
     draft.replace(path)

@@ -37,8 +37,9 @@ def reading(path: Path, cure: str) -> Iterator[None]:
 
 def require_valid(record: object, **valid: object) -> None:
     """For use while `reading`. Each keyword names a field of `record`, and says whether it is sound."""
-    if name := next((name for name, sound in valid.items() if not sound), None):
-        raise ValueError(f"{name} cannot be {reprlib.repr(getattr(record, name))}")
+    for name, is_sound in valid.items():
+        if not is_sound:
+            raise ValueError(f"{name} cannot be {reprlib.repr(getattr(record, name))}")
 
 
 def _within(limit: int, *numbers: object) -> bool:
@@ -46,8 +47,10 @@ def _within(limit: int, *numbers: object) -> bool:
 
 
 def without_version(data: Mapping[str, Any], supported: int, path: Path) -> dict[str, Any]:
+    """The other fields of a stored record, if this detrt can read its version."""
     fields = dict(data)
-    if (version := fields.pop("format_version")) > supported:
+    version = fields.pop("format_version")
+    if version > supported:
         raise DetrtError(f"{path} has format version {version}, but this detrt reads up to {supported}. Upgrade detrt.")
     return fields
 

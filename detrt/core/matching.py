@@ -123,8 +123,13 @@ def compare(
     pairs: Iterable[tuple[Detections, Detections]], tolerance: Tolerance, limit: int | None = None
 ) -> Agreement:
     """Sums over (reference, candidate) frames. `limit` is the length at which the model cuts its list."""
-    matched = swapped = lost = rivals = gained = 0
-    worst_pixels = worst_score = 0.0
+    matched = 0
+    lost = 0  # the reference's detections with no partner
+    swapped = 0  # those of them that NMS may have dropped
+    gained = 0  # the candidate's detections with no partner
+    rivals = 0  # those of them that NMS may have kept instead
+    worst_pixels = 0.0
+    worst_score = 0.0
     for reference, candidate in pairs:
         floor = tolerance.min_score
         if len(reference) == len(candidate) == limit:  # near-ties for the last place may fall either way

@@ -47,8 +47,9 @@ def in_keywords(text: str, group: type[Options]) -> str:
     options = _by_flag(Options) | {flag: each for each in declared(group).values() for flag in each.flags}
 
     def reword(match: re.Match[str]) -> str:
-        flag, next_word = match["flag"], match["value"]
-        if flag is None:
+        flag = match["flag"]
+        next_word = match["value"]
+        if flag is None:  # a whole command
             return match[0]
         rest = f" {in_keywords(next_word, group)}" if next_word else ""
         if flag in options and options[flag].option.metavar:

@@ -5,7 +5,7 @@ import platform
 import re
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from importlib import import_module, metadata
 from pathlib import Path
@@ -30,39 +30,45 @@ def machine(root: Path = Path("/")) -> Iterator[Finding]:
         system = platform.freedesktop_os_release()["PRETTY_NAME"]
     yield Finding("Platform", f"{system}, {platform.machine()}, kernel {platform.release()}, {os.cpu_count()} cores")
     if is_jetson():
-        yield from _jetson(root)
+        jetson = Jetson(root)
+        facts = jetson.facts()
+        yield _jetpack(root, facts["driver"])
+        yield _power_mode(jetson, facts["power_mode"])
     if memory := host_memory(root):
-        total, free, swap = (memory[name] / _GB for name in ("MemTotal", "MemAvailable", "SwapTotal"))
-        text = f"{total:.1f} GB, {free:.1f} GB available, {swap:.1f} GB of swap"
-        if free + swap < 4:
-            yield Finding("Memory", text, "note", "A build may run out. Close other programs, or add swap.")
-        else:
-            yield Finding("Memory", text)
+        yield _memory(memory)
     yield _cache()
 
 
-def _jetson(root: Path) -> Iterator[Finding]:
-    jetson = Jetson(root)
-    facts = jetson.facts()
+def _memory(sizes: Mapping[str, int]) -> Finding:
+    total = sizes["MemTotal"] / _GB
+    free = sizes["MemAvailable"] / _GB
+    swap = sizes["SwapTotal"] / _GB
+    text = f"{total:.1f} GB, {free:.1f} GB available, {swap:.1f} GB of swap"
+    if free + swap < 4:
+        return Finding("Memory", text, "note", "A build may run out. Close other programs, or add swap.")
+    return Finding("Memory", text)
+
+
+def _jetpack(root: Path, driver: str | None) -> Finding:
     board = "a Jetson"
     with suppress(OSError):
         board = (root / "proc/device-tree/model").read_text().rstrip("\0")
-    release = tuple(map(int, re.findall(r"\d+", facts["driver"] or "")))
+    release = tuple(map(int, re.findall(r"\d+", driver or "")))
     name = next((name for first, name in reversed(_JETPACKS.items()) if release >= first), "unknown")
-    text = f"{name} ({facts['driver'] or 'no release is stated'}) on {board}"
+    text = f"{name} ({driver or 'no release is stated'}) on {board}"
     if release and release < _FIRST_SUPPORTED:
         cure = "Flash JetPack 6.1 or later, which needs an Orin or a Thor. Until then, add --backend cpu."
-        yield Finding("JetPack", text, "problem", cure)
-    else:
-        yield Finding("JetPack", text)
-    mode = facts["power_mode"]
+        return Finding("JetPack", text, "problem", cure)
+    return Finding("JetPack", text)
+
+
+def _power_mode(jetson: Jetson, mode: str | None) -> Finding:
     modes = jetson.power_modes()
     fastest = next((number for number, name in modes.items() if name.startswith("MAXN")), None)
     if mode and fastest and mode != modes[fastest]:
         cure = f"For the most speed, if the supply and cooling allow it: sudo nvpmodel -m {fastest}"
-        yield Finding("Power mode", mode, "note", cure)
-    else:
-        yield Finding("Power mode", mode or "unknown")
+        return Finding("Power mode", mode, "note", cure)
+    return Finding("Power mode", mode or "unknown")
 
 
 def _cache() -> Finding:

@@ -74,7 +74,8 @@ def _engine(folder: Path, precision: str, plugins: bool) -> str:
 def _graph(folder: Path, name: str) -> str:
     if open_driver().binding == "pycuda":
         raise _SkippedError("pycuda has none, so frames run as plain launches")
-    if not (path := folder / name).exists():
+    path = folder / name
+    if not path.exists():
         raise _SkippedError("not tried, for want of the FP16 engine")
     frames = [scene(seed)[0] for seed in range(4 * SLOTS)]
     sidecar = Sidecar.load(path)

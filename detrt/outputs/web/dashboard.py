@@ -29,6 +29,9 @@ class _Preview(NamedTuple):
     made_at: float
     frame: dict[str, Any]  # as the page gets it
 
+    def is_outdated(self, newest: Result, now: float) -> bool:
+        return self.frame["id"] != _id_of(newest) and now >= self.made_at + _PREVIEW_SECONDS
+
 
 class Dashboard:
     """The newest result and the status of each source, and the health of each output."""
@@ -88,10 +91,7 @@ class Dashboard:
                 return None
             preview = self._previews.get(status)
             now = time.monotonic()
-            is_outdated = (
-                preview and preview.frame["id"] != _id_of(result) and now >= preview.made_at + _PREVIEW_SECONDS
-            )
-            if preview is None or is_outdated:
+            if preview is None or preview.is_outdated(result, now):
                 preview = _Preview(now, self._encode(result))
                 self._previews[status] = preview
             return preview.frame

@@ -12,7 +12,7 @@ from typing import Any
 from detrt.core.errors import DetrtError
 from detrt.core.files import require_file
 from detrt.core.masking import masked
-from detrt.video.capture.passwords import hidden
+from detrt.video.capture.passwords import has_secret
 from detrt.video.capture.settings import SourceSettings
 from detrt.video.sources.media import media_among
 from detrt.video.sources.source import LAST_CAMERA, Source, is_camera_index
@@ -66,8 +66,7 @@ def _is_glob(text: str) -> bool:
     """A mistyped address with a password is no glob, since the error for a glob quotes it."""
     if not re.search(r"[*?[]", text) or _NOT_A_PATH.match(text):
         return False
-    has_password = hidden(text, text) != text
-    return not has_password and not os.path.exists(text)  # noqa: PTH110
+    return not has_secret(text) and not os.path.exists(text)  # noqa: PTH110
 
 
 def _expand(text: str, settings: SourceSettings, name: str | None = None) -> list[Source]:

@@ -20,7 +20,7 @@ from detrt.cuda.machine import has_nvidia_gpu, is_jetson
 from detrt.video.capture import gstreamer
 from detrt.video.capture.devices import lasting_name
 from detrt.video.capture.job import CaptureJob
-from detrt.video.capture.passwords import hidden, split_url
+from detrt.video.capture.passwords import has_secret, split_url
 from detrt.video.capture.process import CapturedFrame, capture
 from detrt.video.capture.settings import SourceSettings
 from detrt.video.frame import Frame
@@ -94,7 +94,7 @@ class Source:
         if pipeline := _PIPELINE.fullmatch(text):
             first_element = pipeline[1]
             return cls(first_element, "pipeline", text, slug=first_element)
-        if hidden(text, text) != text:
+        if has_secret(text):
             raise DetrtError("A source with a password is no URL or pipeline. Write rtsp://user:password@host/path.")
         return None
 
@@ -158,6 +158,11 @@ class Source:
         return [software]
 
     def _live_frames(self, stop: threading.Event) -> Generator[Frame, None, None]:
+        """From the first of `jobs` that gives a frame.
+
+        If only the fallback does, the camera may have come back between the two attempts. So both get a second turn,
+        before the hardware decoder is given up.
+        """
         jobs = self.jobs()
         problems: list[DetrtError] = []
         start: float | None = None
@@ -166,8 +171,8 @@ class Source:
             try:
                 with closing(capture(replace(job, name=self.name), stop)) as frames:
                     for frame in frames:
-                        if is_first_fallback:  # the camera may only just have come back, so both are tried again
-                            jobs += jobs
+                        if is_first_fallback:
+                            jobs.extend(self.jobs())  # the second turn
                             break
                         if start is None:
                             start = frame.captured
