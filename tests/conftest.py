@@ -36,6 +36,12 @@ def private_cache(tmp_path_factory):
     os.environ["DETRT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(autouse=True)
+def python_wording(monkeypatch):
+    """Errors name keywords, even after a test that called the command line's `main` in this process."""
+    monkeypatch.setattr("detrt.core.wording._keeps_flags", False)
+
+
 @pytest.fixture(scope="session", params=["emulated", pytest.param("real", marks=pytest.mark.gpu)])
 def driver(request):
     return HostDriver() if request.param == "emulated" else open_driver()

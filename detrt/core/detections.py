@@ -30,7 +30,7 @@ def require_size(size: Size, name: object) -> None:
 def _scaling(source: Size, target: Size) -> tuple[NDArray[np.float32], ...]:
     """A box's gain, and its lowest and highest values."""
     highest = np.array(target * 2, np.float32)
-    gain = highest / np.array(source * 2, np.float32)
+    gain = np.divide(highest, np.array(source * 2, np.float32), dtype=np.float32)
     return gain, np.zeros(4, np.float32), highest
 
 

@@ -143,7 +143,6 @@ def test_every_method_names_keywords_in_its_errors(monkeypatch, method, moment):
     backend = TimedBackend()
     backend.submit = fail if moment == "submitting" else lambda frames: fail
     monkeypatch.setattr("detrt.api.models.backends.open_backend", lambda *_: backend)
-    monkeypatch.setattr("detrt.core.wording._keeps_flags", False)
     detect = Detector("none.onnx", backend="cpu")
     frame = np.zeros((9, 9, 3), np.uint8)
     calls = {

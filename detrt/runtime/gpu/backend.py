@@ -173,7 +173,7 @@ class GpuBackend:
             self._resources.callback(graph.destroy)
         return _StageTimers(events, graph)
 
-    def _time_on_gpu(self, steps: dict[str, Callable[[], None]], timers: _StageTimers) -> dict[str, float]:
+    def _time_on_gpu(self, steps: dict[str, Callable[[], object]], timers: _StageTimers) -> dict[str, float]:
         if timers.engine_graph:
             steps = steps | {"inference": timers.engine_graph.launch}
         self._driver.record(timers.events[0], self._stream)
@@ -252,7 +252,7 @@ class GpuBackend:
             log.info("A CUDA graph cannot be captured with this engine and binding; using plain launches.")
         return graph
 
-    def _steps(self, slot: Slot, setup: BatchSetup) -> dict[str, Callable[[], None]]:
+    def _steps(self, slot: Slot, setup: BatchSetup) -> dict[str, Callable[[], object]]:
         """What enqueues each of STAGES."""
         return {
             "upload": lambda: self._upload(slot, setup),
