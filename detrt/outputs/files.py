@@ -178,6 +178,15 @@ class Recording(Output):
         log.info("Wrote %s", recording.final_path)
 
 
+def _opencv_suffix(suffix: str) -> str:
+    return ".jpg" if suffix.lower() == ".jfif" else suffix
+
+
+def can_encode(suffix: str) -> bool:
+    """Whether `ImageFiles` can write such an image. For GIF, AVIF and APNG, that depends on OpenCV's build."""
+    return cv2.haveImageWriter(f"image{_opencv_suffix(suffix)}")
+
+
 class ImageFiles(Output):
     """One image for each frame."""
 
@@ -190,7 +199,7 @@ class ImageFiles(Output):
     def write(self, result: Result) -> None:
         source = self.sources[result.frame.source]
         path = self._names.path_for(source, result.frame)
-        encoded, data = cv2.imencode(path.suffix, annotated(result))
+        encoded, data = cv2.imencode(_opencv_suffix(path.suffix), annotated(result))
         if not encoded:
             raise DetrtError(f"Cannot encode {path} at this size. Write a .png instead.")
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -5,19 +5,16 @@ import os
 from collections.abc import Container, Sequence
 from pathlib import Path
 
-import cv2
-
 from detrt.core.errors import DetrtError
 from detrt.outputs.base import Output
-from detrt.outputs.files import ImageFiles, Recording, Stdout
+from detrt.outputs.files import ImageFiles, Recording, Stdout, can_encode
 from detrt.outputs.formats import CocoIds, CocoResults, Format, JsonLines
 from detrt.outputs.mp4 import Mp4
 from detrt.outputs.names import Names, Protected
 from detrt.video.sources import Source
+from detrt.video.sources.media import IMAGE_SUFFIXES
 
 _FORMATS: dict[str, type[Format]] = {".mp4": Mp4, ".jsonl": JsonLines, ".json": CocoResults}
-# Which of the last three OpenCV can write depends on its build.
-_IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".avif", ".apng"}
 _IN_A_FOLDER = {"image": "{source}.jpg", "video": "{source}-{frame}.jpg", "live": "{source}-{time}-{frame}.jpg"}
 
 
@@ -45,7 +42,9 @@ def plan_outputs(
             raise DetrtError("-o takes a file or a folder, not a URL. To watch from elsewhere, use --web.")
         elif target.endswith("/") or path.is_dir():
             outputs += _folder(path, sources, protected)
-        elif suffix in _IMAGE_SUFFIXES and cv2.haveImageWriter(f"image{suffix}"):
+        elif suffix in IMAGE_SUFFIXES:
+            if not can_encode(suffix):
+                raise DetrtError(f"Cannot write {path}: OpenCV has no encoder for {suffix}. End it in .jpg or .png.")
             outputs.append(_images(Names(path, protected), sources))
         elif suffix in _FORMATS:
             if segment and "{time}" not in target:

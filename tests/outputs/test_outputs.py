@@ -94,7 +94,7 @@ def test_an_image_of_any_kind_is_written_or_else_refused_in_advance(suffix):
         (output,) = plan_outputs([f"{{frame}}{suffix}"], [CAMERA], Protected([]), None, ())
     except DetrtError as error:
         assert ".jpg or .png" in str(error)
-        assert suffix in (".heic", ".heif", ".hif", ".jfif", ".gif", ".avif", ".apng")
+        assert suffix in (".heic", ".heif", ".hif", ".gif", ".avif", ".apng")
     else:
         output.write(result(0))
         assert read_image(Path(f"000000{suffix}")).shape == PICTURE.shape

@@ -19,6 +19,7 @@ from detrt.video.decoding.display import Display
 from detrt.video.feeds import Feeds
 from detrt.video.sources import Source
 from detrt.video.sources.losses import DamagedError
+from detrt.video.sources.video import video_seconds
 from tests.support.clips import (
     CHART,
     add_stream,
@@ -179,7 +180,8 @@ def test_time_runs_on_across_a_clocks_jump(tmp_path, second_start):
 
 
 @pytest.mark.parametrize(
-    ("suffix", "codec", "last"), [("avi", "mpeg4", 60), ("ts", "libx264", 60), ("mkv", "libx264", 900)]
+    ("suffix", "codec", "last"),
+    [("avi", "mpeg4", 60), ("ts", "libx264", 60), ("mkv", "libx264", 900), ("wmv", "wmv2", 900)],
 )
 def test_pauses_are_kept(tmp_path, suffix, codec, last):
     moments = [0, 1, 2, 3, 8, 13, last]
@@ -237,7 +239,7 @@ def with_packet_zeroed(path, number):
 
 @pytest.mark.parametrize("threads", [1, 3, 8])
 def test_a_damaged_packet_costs_its_own_frame_wherever_it_is(tmp_path, monkeypatch, threads):
-    def choose_stream(container, path):
+    def choose_stream(container, clip):
         container.streams.video[0].codec_context.thread_count = threads
         return container.streams.video[0]
 
@@ -305,18 +307,78 @@ def test_frames_that_the_decoder_drops_later_on_are_counted(tmp_path, caplog):
     assert sum(map(int, re.findall(r"(\d+) frame\(s\)", caplog.text))) == lost
 
 
-@pytest.mark.parametrize("flags", ["frag_keyframe+empty_moov", "frag_keyframe+empty_moov+default_base_moof"])
-@pytest.mark.parametrize("b_frames", ["0", "2"])
-def test_joined_fragmented_mp4s_lose_no_frame(tmp_path, caplog, flags, b_frames):
-    with av.open(path := tmp_path / "a.mp4", "w", options={"movflags": flags}) as container:
-        frames = moving(25)
+@pytest.mark.parametrize("parameters", ["intra-refresh=1:keyint=10:bframes=0", OPEN_GOP])
+def test_a_start_at_a_key_frame_that_needs_earlier_ones_is_no_damage(tmp_path, caplog, parameters):
+    whole = transport_stream(tmp_path / "a.ts", "libx264", parameters)
+    with av.open(whole) as container:
+        second_key_frame = [number for number, packet in enumerate(container.demux()) if packet.is_keyframe][1]
+    late = cut_at_packet(whole, second_key_frame)
+    lost = 60 - second_key_frame - len(read(late))
+    assert caplog.messages == [
+        f"{late} starts in the middle of a stream, so its first {lost} frame(s) cannot be decoded, and are left out."
+    ]
+
+
+def test_a_recording_that_starts_within_a_frame_is_not_called_damaged(tmp_path, caplog):
+    whole = transport_stream(tmp_path / "a.h264", "libx264", OPEN_GOP)
+    with av.open(whole) as container:
+        packets = list(container.demux())[1:25]
+    for packet in packets:
+        (late := tmp_path / f"{packet.pos}.h264").write_bytes(whole.read_bytes()[packet.pos + packet.size // 2 :])
+        assert len(read(late)) >= 30
+    assert "damaged" not in caplog.text
+
+
+def mp4(path, frames, flags="", b_frames="2"):
+    with av.open(path, "w", options={"movflags": flags} if flags else {}) as container:
         encode(container, add_stream(container, frames[0], options={"g": "10", "bf": b_frames}), frames)
-    once = read(path)
-    path.write_bytes(path.read_bytes() * 2)
+    return path
+
+
+def joined(path, parts):
+    path.write_bytes(b"".join(part.read_bytes() for part in parts))
+    return path
+
+
+FRAGMENTED = "frag_keyframe+empty_moov+default_base_moof"
+
+
+@pytest.mark.parametrize("flags", ["", "faststart", "frag_keyframe", "frag_keyframe+empty_moov", FRAGMENTED])
+def test_joined_mp4s_lose_no_frame(tmp_path, caplog, flags):
+    parts = [
+        mp4(tmp_path / "a.mp4", moving(25), flags),
+        mp4(tmp_path / "b.mp4", moving(12, CHART[::-1]), flags, b_frames="0"),
+        mp4(tmp_path / "c.mp4", moving(13, CHART[:32]), flags),
+    ]
+    frames = read(path := joined(tmp_path / "all, a:b.mp4", parts))
+    assert [frame.time for frame in frames] == tenths(range(50))
+    assert [frame.index for frame in frames] == list(range(50))
+    for frame, original in zip(frames, itertools.chain(*map(read, parts)), strict=True):
+        np.testing.assert_array_equal(frame.image, original.image)
+    assert len(read(path, fps=5)) == 25
+    assert video_seconds(str(path)) == pytest.approx(5, abs=0.5)
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("b_frames", ["0", "2"])
+def test_fragments_whose_clock_goes_back_lose_no_frame(tmp_path, caplog, b_frames):
+    once = read(path := mp4(tmp_path / "a.mp4", moving(25), FRAGMENTED, b_frames))
+    data = path.read_bytes()
+    path.write_bytes(data + data[data.index(b"moof") - 4 :])
     twice = read(path)
     assert [frame.time for frame in twice] == tenths(range(50))
     np.testing.assert_array_equal([frame.image for frame in twice], [frame.image for frame in once] * 2)
     assert not caplog.text
+
+
+def test_a_damaged_clip_is_named_and_costs_no_later_one(tmp_path):
+    whole = mp4(tmp_path / "a.mp4", moving(14))
+    damaged = with_packet_zeroed(whole, 5)
+    frames, error = read_until_error(path := joined(tmp_path / "all.mp4", [whole, damaged, damaged, whole]))
+    assert len(frames) == 54
+    assert isinstance(error, DamagedError)
+    assert str(error).startswith(f"Clip 2 of {path} is damaged")
+    assert str(error).endswith("1 more of its clips cannot be read in full.")
 
 
 def test_what_an_edit_list_hides_at_the_start_stays_hidden(tmp_path, caplog):
@@ -351,3 +413,18 @@ def test_frames_that_the_demuxer_steps_over_are_counted(tmp_path, suffix):
     frames, error = read_until_error(path)
     assert len(frames) == 27
     assert ": 3 frame(s) are left out" in str(error)
+
+
+@pytest.mark.parametrize("noise", [0, 1], ids=["several frames in a packet", "several packets in a frame"])
+@pytest.mark.parametrize("place", [0.3, 0.5, 0.7])
+def test_a_hole_in_a_wmv_is_counted(tmp_path, noise, place):
+    pictures = np.random.default_rng(0).random((60, 64, 96, 3))
+    frames = list(map(ycbcr, pictures)) if noise else moving(300)
+    path = write(tmp_path / "a.wmv", frames, codec="wmv2", bit_rate=2_000_000)
+    data = bytearray(path.read_bytes())
+    start = round(place * len(data))
+    data[start : start + 4096] = bytes(4096)
+    path.write_bytes(data)
+    kept, error = read_until_error(path)
+    assert isinstance(error, DamagedError)
+    assert f": {len(frames) - len(kept)} frame(s) are left out" in str(error)

@@ -2,14 +2,12 @@
 
 from collections import deque
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 from detrt.core.errors import DetrtError
-from detrt.video.decoding.containers import open_input
+from detrt.video.sources.clips import Clip
 from detrt.video.sources.clock import Clock
-from detrt.video.sources.fragments import first_fragment, unmarked
-from detrt.video.sources.gaps import MatroskaGaps
+from detrt.video.sources.gaps import gap_finder
 from detrt.video.sources.lead_in import LeadIn
 from detrt.video.sources.losses import DamagedError, warn_once
 
@@ -20,22 +18,18 @@ _UNKNOWN_AVI_LENGTH = 1 << 30  # what a writer states when it cannot go back
 _CODECS_WITH_A_FRAME_PER_PACKET = ("h264", "hevc", "mpeg1video", "mpeg2video")
 
 
-def _may_hide_gaps(container: Any, stream: Any) -> bool:
-    """Not with transparency, which lies between the packets and would look like a gap."""
-    return "matroska" in container.format.name and "alpha_mode" not in map(str.lower, stream.metadata)
-
-
 class FileDecoder:
-    """One pass over a file's stream, which goes on after damage and keeps count of it."""
+    """One pass over a clip's stream, which goes on after damage and keeps count of it."""
 
-    def __init__(self, container: Any, stream: Any, path: str) -> None:
+    def __init__(self, container: Any, stream: Any, clip: Clip) -> None:
         self._container = container
         self._stream = stream
-        self._path = path
+        self._clip = clip
+        self._name = clip.name
         self.clock = Clock(stream)
         stream.codec_context.thread_type = "AUTO"
-        self._lead_in = LeadIn(path)
-        self._gaps = MatroskaGaps(stream.index, self.clock.rate) if _may_hide_gaps(container, stream) else None
+        self._lead_in = LeadIn(clip.name)
+        self._gaps = gap_finder(stream, self.clock.rate, clip.path)
 
         self._kept: deque[Any] = deque(maxlen=_MAX_KEPT_PACKETS)  # packets, from the last decoded key frame's on
         self._whole_packets = 0
@@ -62,20 +56,20 @@ class FileDecoder:
     def require_whole(self) -> None:
         """Call it after the last frame. Raises if the file is cut short or damaged, and warns of other losses."""
         if not self._frames:
-            raise DetrtError(f"{self._path} holds no frames that can be decoded. Check that it plays elsewhere.")
+            raise DetrtError(f"{self._name} holds no frames that can be decoded. Check that it plays elsewhere.")
         self._lead_in.report()
         if missing := self._seconds_cut_off():
-            raise DetrtError(f"{self._path} is truncated: it ends {missing:.1f} s early, after {self._frames} frames.")
+            raise DetrtError(f"{self._name} is truncated: it ends {missing:.1f} s early, after {self._frames} frames.")
         skipped = self._skipped_in_avi()
         if self._first_damage_time is not None or skipped:
             lost = max(self._errors, self._expected_frames - self._frames) + skipped
             where = "" if self._first_damage_time is None else f", first near {self._first_damage_time:.1f} s"
             raise DamagedError(
-                f"{self._path} is damaged{where}: {lost} frame(s) are left out, and {self._concealed_frames} "
+                f"{self._name} is damaged{where}: {lost} frame(s) are left out, and {self._concealed_frames} "
                 f"of the {self._frames} that were read have holes. Copy it again if you can."
             )
         if shortfall := self._unexplained_shortfall():
-            warn_once(f"{self._path} has {shortfall} frame(s) that refer to missing ones, and are left out.")
+            warn_once(f"{self._name} has {shortfall} frame(s) that refer to missing ones, and are left out.")
 
     def _packets(self) -> Iterator[Any]:
         """Those of our stream. The last is empty, and drains the decoder."""
@@ -89,8 +83,7 @@ class FileDecoder:
                     self._follow_container(packet)
                     if packet.stream.index != self._stream.index:
                         continue
-                    if packet.is_discard and (packet.pos or 0) > self._first_fragment:
-                        packet = unmarked(packet)
+                    packet = self._clip.shown(packet)
                     if packet.size:
                         self._count_packet(packet)
                     yield packet
@@ -98,11 +91,7 @@ class FileDecoder:
             except av.InvalidDataError:
                 self._note_damage(errors=0 if unreadable else 1)  # a stretch counts once
                 unreadable += 1
-        raise DetrtError(f"{self._path} is damaged after frame {self._frames}. Check that it plays elsewhere.")
-
-    @cached_property
-    def _first_fragment(self) -> float:
-        return first_fragment(self._path)
+        raise DetrtError(f"{self._name} is damaged after frame {self._frames}. Check that it plays elsewhere.")
 
     def _follow_container(self, packet: Any) -> None:
         """Is given the packets of every stream."""
@@ -143,7 +132,7 @@ class FileDecoder:
         """An error as the decoder's threads are drained loses all that they hold, so the end is decoded again."""
         import av
 
-        with open_input(f"file:{self._path}") as container:
+        with self._clip.open() as container:
             decoder = container.streams[self._stream.index].codec_context
             decoder.thread_type = "SLICE"
             is_new = not self._frames
@@ -167,7 +156,7 @@ class FileDecoder:
         self._last_pts = frame.pts
         self._last_time = self.clock.time_of(frame)
         self._interlaced |= frame.interlaced_frame
-        if frame.is_corrupt:
+        if frame.is_corrupt and not self._lead_in.includes(frame):
             self._concealed_frames += 1
             self._note_damage(errors=0)
 

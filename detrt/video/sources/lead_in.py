@@ -1,4 +1,4 @@
-"""Counts the frames that a recording loses because it starts between key frames."""
+"""Counts the frames that a recording loses because it starts in the middle of a stream."""
 
 from typing import Any
 
@@ -13,10 +13,11 @@ class LeadIn:
     An open GOP has a few of the latter, and intra refresh a whole cycle.
     """
 
-    def __init__(self, path: str) -> None:
-        self._path = path
+    def __init__(self, name: str) -> None:
+        self._name = name
         self.before_key_frame = 0  # packets
         self.reached_key_frame = False
+        self._key_frame_pts: int | None = None  # of the first
         self.lost = 0  # frames; known after `report`
         self._display_times: list[int] = []  # of the first packets
         self._last_dts: int | None = None
@@ -26,7 +27,9 @@ class LeadIn:
         self._reported = False
 
     def add_packet(self, packet: Any) -> None:
-        self.reached_key_frame |= packet.is_keyframe
+        if packet.is_keyframe and not self.reached_key_frame:
+            self.reached_key_frame = True
+            self._key_frame_pts = packet.pts
         if not self.reached_key_frame:
             self.before_key_frame += 1
         if not self._collecting:
@@ -46,6 +49,14 @@ class LeadIn:
         if self._frames == _FRAMES_TO_WAIT:
             self.report()
 
+    def includes(self, frame: Any) -> bool:
+        """Whether it comes before the first key frame. The decoder then makes up what it refers to."""
+        if not self.reached_key_frame:
+            return True
+        if frame.pts is None or self._key_frame_pts is None:
+            return False
+        return self._frames <= self.before_key_frame and bool(frame.pts < self._key_frame_pts)
+
     def report(self) -> None:
         """Warns, if there is a lead-in. Only the first call counts."""
         if self._reported:
@@ -56,7 +67,8 @@ class LeadIn:
             self.lost = self.before_key_frame
         else:
             self.lost = len([pts for pts in self._display_times if pts < self._first_frame_pts])
-        start = f"{self._path} starts between key frames, so its first"
+        where = "between key frames" if self.before_key_frame else "in the middle of a stream"
+        start = f"{self._name} starts {where}, so its first"
         if self.lost:
             warn_once(f"{start} {self.lost} frame(s) cannot be decoded, and are left out.")
         elif self.before_key_frame:

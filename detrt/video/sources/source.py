@@ -123,9 +123,10 @@ class Source:
 
     def frames(self, stop: threading.Event | None = None) -> Generator[Frame, None, None]:
         """A live source's come from one connection, until it fails with a DetrtError or `stop` is set."""
+        if not self.live:
+            require_file(Path(self.address))
         if self.kind == "image":
             path = Path(self.address)
-            require_file(path)
             still = decode_still(path.read_bytes(), path)
             yield Frame(self.settings.adjust(still.image), self.name, 0, 0.0)
             if still.damage:
