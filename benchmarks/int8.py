@@ -19,7 +19,8 @@ from pathlib import Path
 
 from benchmarks.process import timed
 from detrt.calibration.network import Network
-from detrt.calibration.pipeline import Options, recipe_for
+from detrt.calibration.options import DEFAULT_METHOD
+from detrt.calibration.pipeline import quantiser_for
 from detrt.calibration.ranges import METHODS
 from detrt.calibration.statistics import observe
 from detrt.core.detections import Detections
@@ -48,10 +49,11 @@ def backend_for(row: str, model: Path, frames: Path, folder: Path) -> CpuBackend
         return CpuBackend(simulate_half(graph), as_is=True)
     network = Network(graph)
     with sampled([frames]) as samples:
-        recipe, _ = recipe_for(model, network, manifest, split(samples).ranges)
+        recipe = quantiser_for(model, network, split(samples), DEFAULT_METHOD).recipe
     if row not in METHODS:
-        by, ranges = int(row[-1]), recipe.ranges[Options.method]
-        recipe = replace(recipe, ranges={row: {name: (by * low, by * high) for name, (low, high) in ranges.items()}})
+        factor = int(row.removeprefix("wide"))
+        widened = {name: (factor * low, factor * high) for name, (low, high) in recipe.ranges[DEFAULT_METHOD].items()}
+        recipe = replace(recipe, ranges={row: widened})
     return CpuBackend(recipe.apply(network, manifest, network.blocks, row))
 
 
@@ -60,7 +62,8 @@ def time_ranges(model: Path, frames: Path) -> None:
     graph, manifest = load_model(model)
     network = Network(graph)
     with sampled([frames]) as samples:
-        paths, began = [sample.path for sample in split(samples).ranges], time.perf_counter()
+        paths = [sample.path for sample in split(samples).ranges]
+        began = time.perf_counter()
         detect_all(CpuBackend(model), paths)
         plain = time.perf_counter() - began
         observe(network, manifest, batches_of(paths, manifest.batch))
@@ -79,14 +82,16 @@ def main() -> None:
     categories = dataset.category_ids(load_model(args.model)[1].labels)
 
     def detect(row: str, folder: Path) -> tuple[float, list[Detections]]:
-        if not (file := folder / f"{row}.pickle").exists():
+        file = folder / f"{row}.pickle"
+        if not file.exists():
             backend = backend_for(row, args.model, args.frames, folder)
             share = backend.manifest.quantization.share if backend.manifest.quantization else 0
             file.write_bytes(pickle.dumps((share, detect_all(backend, list(dataset.images.values())))))
         return pickle.loads(file.read_bytes())
 
     with tempfile.TemporaryDirectory() as scratch:
-        _, expected = detect("fp32", folder := args.keep or Path(scratch))
+        folder = args.keep or Path(scratch)
+        _, expected = detect("fp32", folder)
         reference = Scored(dataset, categories, expected)
         print(f"fp32: {reference.figures['ap']:.2f} AP on {reference.images} images", flush=True)
         for row in args.rows:

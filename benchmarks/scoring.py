@@ -55,7 +55,8 @@ class StandIn(TimedBackend):
 
 def write_data(folder: Path, count: int, labels: Sequence[str]) -> Path:
     picture = cv2.imencode(".jpg", np.zeros((SIZE[1], SIZE[0], 3), np.uint8))[1]
-    images, boxes = [], []
+    images = []
+    boxes = []
     for image in range(count):
         (folder / f"{image}.jpg").write_bytes(picture)
         images.append({"id": image, "file_name": f"{image}.jpg", "width": SIZE[0], "height": SIZE[1]})

@@ -50,7 +50,10 @@ class Stock:
     """The stock export at one size. Its INT8 forms quantise the convolutions and leave the transformer in float."""
 
     def __init__(self, manifest: Manifest, side: int, weights: Path | None, frames: list[Path], folder: Path) -> None:
-        self.manifest, self.weights, self.frames, self.path = manifest, weights, frames, folder / f"stock-{side}.onnx"
+        self.manifest = manifest
+        self.weights = weights
+        self.frames = frames
+        self.path = folder / f"stock-{side}.onnx"
         self.rule = manifest.resize.with_short_side(side)
         self.canvas = scaled_canvas(manifest.canvas, side / manifest.resize.short_side)
         if not self.path.exists():
@@ -59,7 +62,8 @@ class Stock:
     def _export(self) -> None:
         if self.weights:
             model = common.torchvision_model(self.weights)
-            model.transform.min_size, model.transform.max_size = (min(self.canvas),), max(self.canvas)
+            model.transform.min_size = (min(self.canvas),)
+            model.transform.max_size = max(self.canvas)
             plain = Plain(model, first_result)
         else:
             plain = Plain(common.transformers_model()[0], lambda model, x, mask: model(x, mask)[:2])
@@ -73,11 +77,14 @@ class Stock:
         width, height = size = self.rule.fitted(size_of(frame), self.canvas)
         pixels = cv2.dnn.blobFromImage(resize(frame, size, self.rule.antialias), 1 / 255, swapRB=True)
         mean, std = (np.array(each, np.float32)[:, None, None] for each in (self.manifest.mean, self.manifest.std))
-        x, mask = np.zeros((1, 3, *self.canvas[::-1]), np.float32), np.zeros((1, *self.canvas[::-1]), np.int64)
+        x = np.zeros((1, 3, *self.canvas[::-1]), np.float32)
         if self.weights:  # the model normalises, and must find zeros in the padding then
-            x[:], x[..., :height, :width] = mean, pixels
+            x[:] = mean
+            x[..., :height, :width] = pixels
             return {"x": x[0]}
-        x[..., :height, :width], mask[:, :height, :width] = (pixels - mean) / std, 1
+        x[..., :height, :width] = (pixels - mean) / std
+        mask = np.zeros((1, *self.canvas[::-1]), np.int64)
+        mask[:, :height, :width] = 1
         return {"x": x, "mask": mask}
 
     def detect(self, infer: Callable, frame: Image) -> Detections:
@@ -98,7 +105,8 @@ class Stock:
         return partial(open_session(str(self.path)).run, None)
 
     def openvino_int8(self) -> Callable:
-        if not (path := self.path.with_suffix(".xml")).exists():
+        path = self.path.with_suffix(".xml")
+        if not path.exists():
             openvino = import_openvino()
             import nncf
 
@@ -110,7 +118,8 @@ class Stock:
         return on_openvino(str(path))
 
     def onnxruntime_int8(self) -> Callable:
-        if not (path := self.path.with_suffix(".int8.onnx")).exists():
+        path = self.path.with_suffix(".int8.onnx")
+        if not path.exists():
             from onnxruntime import quantization
 
             logging.disable(logging.WARNING)
@@ -148,14 +157,18 @@ def main() -> None:
     )
     args = parser.parse_args()
     scratch = tempfile.TemporaryDirectory()
-    folder, manifest, dataset = args.keep or Path(scratch.name), load_model(args.original)[1], Dataset.load(args.data)
-    categories, paths = dataset.category_ids(manifest.labels), list(dataset.images.values())
+    folder = args.keep or Path(scratch.name)
+    manifest = load_model(args.original)[1]
+    dataset = Dataset.load(args.data)
+    categories = dataset.category_ids(manifest.labels)
+    paths = list(dataset.images.values())
     calibration = evenly(list_images([args.frames]), FITTING_FRAMES)
     frames = [cv2.resize(read_image(path), (640, 480)) for path in evenly(paths, 16)]
     torch.set_grad_enabled(False)
 
     def kept(name: str, make: Callable) -> object:
-        if not (file := folder / f"{name}.pickle").exists():
+        file = folder / f"{name}.pickle"
+        if not file.exists():
             file.write_bytes(pickle.dumps(make()))
         return pickle.loads(file.read_bytes())
 
@@ -167,7 +180,9 @@ def main() -> None:
         return partial(stock.detect, getattr(stock, kind)())
 
     original = cache(partial(Detector, args.original, conf=0, backend="cpu"))
-    reference, fastest, qualified = score("original", original), float("inf"), {}
+    reference = score("original", original)
+    fastest = float("inf")
+    qualified = {}
     print(f"the original: {reference.figures['ap']:.2f} AP on {reference.images} images", flush=True)
     for kind in "openvino_int8", "onnxruntime_int8", "openvino_fp32", "onnxruntime_fp32":
         estimate = 0.0
@@ -183,15 +198,21 @@ def main() -> None:
             print(f"{kind} at {side}: {change}", flush=True)
             if change.ap < -args.max_drop:
                 break
-            fastest, qualified[kind] = min(fastest, seconds), (side, change)
+            fastest = min(fastest, seconds)
+            qualified[kind] = side, change
 
-    contenders, notes = {}, {}
+    contenders = {}
+    notes = {}
     for path in args.tuned, *args.also:
-        tuned = contenders[name := f"detrt, {path.name}"] = Detector(path, conf=0, backend="cpu")
+        name = f"detrt, {path.name}"
+        tuned = Detector(path, conf=0, backend="cpu")
+        contenders[name] = tuned
         notes[name] = str(difference(score(f"tuned-{sha256(path)[:12]}", lambda tuned=tuned: tuned), reference))
     contenders["detrt, the original"] = original()
     for kind, (side, change) in qualified.items():
-        contenders[name := f"{kind} at {side}"], notes[name] = peer(kind, side), str(change)
+        name = f"{kind} at {side}"
+        contenders[name] = peer(kind, side)
+        notes[name] = str(change)
     common.interleave(contenders, frames, 2, notes)
 
 

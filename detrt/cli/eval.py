@@ -1,5 +1,6 @@
 """detrt eval"""
 
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -7,14 +8,24 @@ from detrt.api.arguments import EvaluateArguments
 from detrt.cli.command import Json, command
 from detrt.cli.results import print_table, require_json, write_json
 from detrt.core.options import as_list
+from detrt.evaluation.results import EvaluateResult
 
-_TITLES = {"ap": "AP", "ap50": "AP50", "ap75": "AP75", "ap_small": "small", "ap_medium": "medium", "ap_large": "large"}
+_AP_TITLES = {
+    "ap": "AP",
+    "ap50": "AP50",
+    "ap75": "AP75",
+    "ap_small": "small",
+    "ap_medium": "medium",
+    "ap_large": "large",
+}
+_PQ_SUFFIXES = {"all": "", "things": "_things", "stuff": "_stuff"}
 
 
 @command
 def evaluate(arguments: EvaluateArguments, json_path: Json = None) -> None:
     """Measure COCO AP or PQ, or compare two models."""
-    from detrt.api.evaluate import evaluate, is_labelled
+    from detrt.api.evaluate import evaluate
+    from detrt.datasets.coco import is_labelled
 
     require_json(json_path, [arguments.model, arguments.against, *as_list(arguments.data)])
     if arguments.worst is None and not is_labelled(arguments.data):
@@ -24,27 +35,36 @@ def evaluate(arguments: EvaluateArguments, json_path: Json = None) -> None:
     _print(result)
 
 
-def _cells(rows: list[tuple[str, list[float | None]]]) -> list[list[str]]:
-    return [[title, *("-" if value is None else f"{value:.2f}" for value in values)] for title, values in rows]
-
-
-def _print(result: dict[str, Any]) -> None:
-    sides = [result, result["against"]] if "against" in result else [result]
-    print(f"{' against '.join(side['model'] for side in sides)}, on {result['images']} images")
+def _print(result: EvaluateResult) -> None:
+    models = [result, result["against"]] if "against" in result else [result]
+    print(f"{' against '.join(each['model'] for each in models)}, on {result['images']} images")
     if "ap" in result:
-        rows = [(name, [side["classes"].get(name) for side in sides]) for name in result["classes"]]
-        rows += [(title, [side[key] for side in sides]) for key, title in _TITLES.items()]
-        cells = _cells(rows)
-        heading = ["", *(side["model"] for side in sides)]
-        print_table([heading, *cells[: -len(_TITLES)], [""] * len(heading), *cells[-len(_TITLES) :]])
-    for side in sides:
-        if "pq" in side:
-            kinds = {"all": "", "things": "_things", "stuff": "_stuff"}
-            rows = [(kind, [side[name + suffix] for name in ("pq", "sq", "rq")]) for kind, suffix in kinds.items()]
-            print_table([["", "", "", ""], [side["model"], "PQ", "SQ", "RQ"], *_cells(rows)])
+        _print_ap(models)
+    for each in models:
+        if "pq" in each:
+            _print_pq(each)
     if "difference" in result:
         print(f"Difference: {result['difference']['text']}")
     if "agreement" in result:
         print(f"Agreement: {result['agreement']['text']}")
-    for frame in result.get("worst", ()):
+    for frame in result.get("worst", []):
         print(f"  {frame['picture']}: {frame['frame']}")
+
+
+def _row(title: str, values: Iterable[float | None]) -> list[str]:
+    return [title, *("-" if value is None else f"{value:.2f}" for value in values)]
+
+
+def _print_ap(models: Sequence[Mapping[str, Any]]) -> None:
+    heading = ["", *(each["model"] for each in models)]
+    by_class = [_row(name, (each["classes"].get(name) for each in models)) for name in models[0]["classes"]]
+    blank = [""] * len(heading)
+    overall = [_row(title, (each[key] for each in models)) for key, title in _AP_TITLES.items()]
+    print_table([heading, *by_class, blank, *overall])
+
+
+def _print_pq(model: Mapping[str, Any]) -> None:
+    heading = [model["model"], "PQ", "SQ", "RQ"]
+    blank = [""] * len(heading)
+    rows = [_row(kind, (model[name + suffix] for name in ("pq", "sq", "rq"))) for kind, suffix in _PQ_SUFFIXES.items()]
+    print_table([blank, heading, *rows])

@@ -20,9 +20,10 @@ _REPORT_KEYS = (  # of eval, inspect, bench and tune
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
     """The first column is set to the left, and the others to the right."""
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    title_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     for title, *cells in rows:
-        print("  ".join(["", title.ljust(first), *map(str.rjust, cells, widths)]).rstrip())
+        aligned = [cell.rjust(width) for cell, width in zip(cells, widths, strict=True)]
+        print("  ".join(["", title.ljust(title_width), *aligned]).rstrip())
 
 
 def require_json(path: Path | None, inputs: Iterable[str | Path | None], outputs: Iterable[Path | None] = ()) -> None:
@@ -31,9 +32,11 @@ def require_json(path: Path | None, inputs: Iterable[str | Path | None], outputs
         return
     if path.resolve() in [output.resolve() for output in outputs if output]:
         raise DetrtError(f"--json {path} is also the name of another output. Choose a name of its own.")
-    # An engine's sidecar is an input too.
-    require_output(path, [Path(f"{name}{more}") for name in inputs if name for more in ("", ".json")])
-    if path.exists() and path.stat().st_size and not _is_report(path):
+    files = [Path(name) for name in inputs if name]
+    sidecars = [Path(f"{file}.json") for file in files]  # an engine's is an input too
+    require_output(path, files + sidecars)
+    has_content = path.exists() and path.stat().st_size > 0
+    if has_content and not _is_report(path):
         raise DetrtError(f"{path} exists, and holds no figures of detrt's. Give --json another name, or delete it.")
 
 

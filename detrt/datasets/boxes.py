@@ -38,7 +38,8 @@ def mend_boxes(boxes: Sequence[dict[str, Any]], sizes: Mapping[str, Size], path:
     refuse(~np.isfinite(xywh).all(1), "hold NaN or infinity", "Mend or remove them.")
     refuse(_normalised(xywh), "are normalised to 0-1", "Multiply them by their image's width and height.")
 
-    start, sides = xywh[:, :2], xywh[:, 2:]
+    start = xywh[:, :2]
+    sides = xywh[:, 2:]
     low = np.minimum(start, start + sides)
     high = np.maximum(start, start + sides)
     inside = _inside(low, high, frames)
@@ -70,6 +71,17 @@ def mend_boxes(boxes: Sequence[dict[str, Any]], sizes: Mapping[str, Size], path:
         log.warning("%d boxes in %s have a negative width or height, and are turned round.", backwards.sum(), path)
 
 
+def without_duplicates(boxes: Sequence[dict[str, Any]], path: Path) -> list[dict[str, Any]]:
+    """Keeps the first of the boxes that are exactly alike. A second one would count as an object that was missed."""
+    distinct: dict[object, dict[str, Any]] = {}
+    for box in boxes:
+        identity = box["image_id"], box["category_id"], tuple(box["bbox"]), box["iscrowd"], box["segment"]
+        distinct.setdefault(identity, box)
+    if repeats := len(boxes) - len(distinct):
+        log.warning("%d of the %d boxes in %s repeat another exactly, and are left out.", repeats, len(boxes), path)
+    return list(distinct.values())
+
+
 def _inside(low: Floats, high: Floats, frames: Floats) -> NDArray[np.bool_]:
     """Whether each pair of corners is in order, and in its image."""
     slack = _SLACK * frames + 1
@@ -77,7 +89,7 @@ def _inside(low: Floats, high: Floats, frames: Floats) -> NDArray[np.bool_]:
 
 
 def _normalised(xywh: Floats) -> NDArray[np.bool_]:
-    """As pixels, these would be specks within the image's first pixel or two."""
+    """Whether each box seems to be in shares of its image. As pixels, it would be a speck in the top left corner."""
     sides = xywh[:, 2:]
     return np.all(abs(xywh) <= 1 + _SLACK, axis=1) & np.all(sides > 0, axis=1) & np.any(sides < 1, axis=1)
 

@@ -5,33 +5,28 @@ import logging
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from detrt.core.canvas import Size
 from detrt.core.classes import learnt_classes, name_key
 from detrt.core.errors import DetrtError
 from detrt.core.files import require_file
 from detrt.core.manifest import is_unnamed, reading
-from detrt.datasets.boxes import mend_boxes
-from detrt.video.sources.images import upright_size
+from detrt.core.options import Paths, as_list
+from detrt.datasets.boxes import mend_boxes, without_duplicates
+from detrt.datasets.image_files import ListedImage, checked_size, find_images
 
 log = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class ListedImage:
-    """An entry of a COCO file's `images`."""
-
-    id: Any  # as the file writes it
-    name: PurePosixPath
-    size: Size  # 0 for a side that is not given
+_IDS_SHOWN = 10
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """Images with their labelled boxes."""
+
     path: Path
     images: dict[Any, Path]  # by image id
     categories: dict[int, str]  # by category id
@@ -46,37 +41,51 @@ class Dataset:
         dataset, listed = read_coco(Path(path))
         if not dataset.annotations:
             raise DetrtError(f"{path} has no boxes to compare with.")
-        images = _find_images(listed, dataset.path, Path(folder) if folder else None)
-        sizes = {id_: _checked_size(images[id_], entry.size, dataset.path) for id_, entry in listed.items()}
+        if all(box["iscrowd"] for box in dataset.annotations):
+            raise DetrtError(
+                f"{path} has no boxes to compare with: all {len(dataset.annotations)} are marked iscrowd, and COCO "
+                "ignores crowds. Set iscrowd to 0 for the box of a single object."
+            )
+        images = find_images(listed, dataset.path, Path(folder) if folder else None)
+        sizes = {id_: checked_size(images[id_], entry.size, dataset.path) for id_, entry in listed.items()}
         mend_boxes(dataset.annotations, sizes, dataset.path)
-        return replace(dataset, images=images)
+        return replace(dataset, images=images, annotations=without_duplicates(dataset.annotations, dataset.path))
+
+    def only(self, paths: Sequence[Path]) -> "Dataset":
+        """The same labels for these of its images, in this order."""
+        ids = {path: id_ for id_, path in self.images.items()}
+        return replace(self, images={ids[path]: path for path in paths})
 
     def categories_of(self, labels: Sequence[str]) -> dict[int, int]:
         """The category of each class that has one: by name, or by id for a class that has no name."""
         by_name = {name_key(name): category for category, name in self.categories.items()}
         # Where class 0 is the background but category 0 is a thing, the two numberings cannot be the same.
         used = {box["category_id"] for box in self.annotations} or self.categories
-        same_ids = not (labels[0] == "background" and 0 in used)
+        numberings_differ = labels[0] == "background" and 0 in used
         found = {}
         for index, label in learnt_classes(labels).items():
-            by_id = self.merged.get(index, index) if same_ids and is_unnamed(label) else None
-            category = by_name.get(name_key(label), by_id)
+            category = by_name.get(name_key(label))
+            if category is None and is_unnamed(label) and not numberings_differ:
+                category = self.merged.get(index, index)
             if category is not None and category in self.categories:
                 found[index] = category
         return found
 
     def category_ids(self, labels: Sequence[str]) -> dict[int, int]:
         """Those of `categories_of` that have boxes. It reports the other classes, and the other categories."""
-        annotated = {box["category_id"] for box in self.annotations}
-        ids = {index: category for index, category in self.categories_of(labels).items() if category in annotated}
+        counts = self._object_counts()
+        ids = {index: category for index, category in self.categories_of(labels).items() if category in counts}
         if not ids:
-            raise DetrtError(f"None of the model's classes has boxes in {self.path}. Name its classes with --labels.")
-        if by_id := [f"{labels[i]} as {self.categories[c]}" for i, c in ids.items() if is_unnamed(labels[i])]:
-            log.info("Scoring by id: %s.", ", ".join(by_id))
-        if unmatched := [label for index, label in learnt_classes(labels).items() if index not in ids]:
-            log.warning(
-                "%s has no boxes of these classes, so the AP leaves them out: %s.", self.path, ", ".join(unmatched)
+            raise DetrtError(
+                f"None of the model's classes has boxes in {self.path}, other than crowds. "
+                "Name its classes with --labels."
             )
+        by_id = [f"{labels[index]} as {self.categories[ids[index]]}" for index in ids if is_unnamed(labels[index])]
+        if by_id:
+            log.info("Scoring by id: %s.", ", ".join(by_id))
+        unmatched = ", ".join(label for index, label in learnt_classes(labels).items() if index not in ids)
+        if unmatched:
+            log.warning("%s has no boxes of these classes, so the AP leaves them out: %s.", self.path, unmatched)
         if unknown := self.left_out(ids):
             log.warning(
                 "The model has no class for these categories of %s, so the AP leaves them out: %s.",
@@ -88,8 +97,28 @@ class Dataset:
     def left_out(self, categories: Mapping[int, int]) -> dict[str, int]:
         """How many boxes each category has that is not among those of `category_ids`, the largest first."""
         scored = set(categories.values())
-        counts = Counter(box["category_id"] for box in self.annotations)
-        return {self.categories[id_]: count for id_, count in counts.most_common() if id_ not in scored}
+        return {self.categories[id_]: count for id_, count in self._object_counts().most_common() if id_ not in scored}
+
+    def _object_counts(self) -> Counter[int]:
+        """By category id. A crowd is no object to find."""
+        return Counter(box["category_id"] for box in self.annotations if not box["iscrowd"])
+
+
+def is_labelled(data: Paths) -> bool:
+    """Whether `--data` names a COCO file, rather than sources of frames."""
+    return any(Path(str(name)).suffix.lower() == ".json" for name in as_list(data))
+
+
+def load_if_labelled(data: Paths, folder: str | Path | None) -> Dataset | None:
+    """The data set of `--data` and `--images`, or None if `--data` names sources of frames."""
+    if not is_labelled(data):
+        if folder:
+            raise DetrtError("--images names the images of a COCO file, and --data is none. Give the folder as --data.")
+        return None
+    path, *others = as_list(data)
+    if others:
+        raise DetrtError("A COCO file is used alone. Leave out the other --data.")
+    return Dataset.load(path, folder)
 
 
 def read_coco(path: Path) -> tuple[Dataset, dict[str, ListedImage]]:
@@ -107,12 +136,22 @@ def read_coco(path: Path) -> tuple[Dataset, dict[str, ListedImage]]:
     if len(listed) < len(data["images"]) or len(categories) < len(data["categories"]):
         raise DetrtError(f"{path} repeats image or category ids, as joined files do. Give each an id of its own.")
 
-    for kind, known in ("image", listed), ("category", categories):
-        if stray := Counter(box[f"{kind}_id"] for box in boxes if box[f"{kind}_id"] not in known):
-            examples = _with_counts(dict(stray.most_common(10))) + (", and more" if len(stray) > 10 else "")
-            log.warning("%s does not list these %s ids, so their boxes are left out: %s.", path, kind, examples)
-            boxes = [box for box in boxes if box[f"{kind}_id"] in known]
+    boxes = _without_unlisted(boxes, "image", listed, path)
+    boxes = _without_unlisted(boxes, "category", categories, path)
     return _with_namesakes_merged(Dataset(path, {}, categories, boxes, masks, stuff)), listed
+
+
+def _without_unlisted(
+    boxes: list[dict[str, Any]], kind: str, listed: Container[Any], path: Path
+) -> list[dict[str, Any]]:
+    """Leaves out the boxes whose image or category, as `kind` says, the file does not list."""
+    key = f"{kind}_id"
+    unlisted = Counter(box[key] for box in boxes if box[key] not in listed)
+    if unlisted:
+        examples = _with_counts(dict(unlisted.most_common(_IDS_SHOWN)))
+        more = ", and more" if len(unlisted) > _IDS_SHOWN else ""
+        log.warning("%s does not list these %s ids, so their boxes are left out: %s%s.", path, kind, examples, more)
+    return [box for box in boxes if box[key] in listed]
 
 
 def _with_counts(boxes: Mapping[Any, int]) -> str:
@@ -120,13 +159,13 @@ def _with_counts(boxes: Mapping[Any, int]) -> str:
 
 
 def _without_outline(entry: dict[str, Any]) -> dict[str, Any]:
-    """Polygons are most of a COCO file, and would be most of the memory."""
+    """Drops the polygons, which are most of a COCO file, and would be most of the memory."""
     entry.pop("segmentation", None)
     return entry
 
 
 def _id_text(value: object) -> str:
-    """Tools mix 7, "7" and, after a pass through a spreadsheet or a data frame, 7.0."""
+    """An id in one spelling. Tools mix 7, "7" and, after a pass through a spreadsheet or a data frame, 7.0."""
     return re.sub(r"^(-?\d+)\.0+$", r"\1", str(value))
 
 
@@ -141,11 +180,15 @@ def _listed_image(image: dict[str, Any]) -> ListedImage:
 
 
 def _annotation(box: dict[str, Any], number: int, path: Path) -> dict[str, Any]:
-    """Labelling tools leave out `area` and `iscrowd`, and COCO's scoring takes an id of 0 for "unmatched"."""
+    """A box with every field that scoring needs.
+
+    Labelling tools leave out `area` and `iscrowd`, and COCO's scoring takes an id of 0 for "unmatched".
+    """
     sides = [math.nan if value is None else float(value) for value in box.get("bbox") or ()]  # null is JavaScript's NaN
     if len(sides) != 4:
         raise DetrtError(f"Annotation number {number} in {path} has no bbox of four numbers. Add one, or remove it.")
     area = float(box.get("area") or 0)
+    segment = box.get("segment") if isinstance(box.get("segment"), int) else None
     return {
         "id": number,
         "image_id": _id_text(box["image_id"]),
@@ -153,12 +196,12 @@ def _annotation(box: dict[str, Any], number: int, path: Path) -> dict[str, Any]:
         "bbox": sides,
         "area": area if 0 < area < math.inf else abs(sides[2] * sides[3]),
         "iscrowd": int(box.get("iscrowd") or 0),
-        "segment": box.get("segment"),  # in a panoptic file, its id in the PNG
+        "segment": segment,  # in a panoptic file, its id in the PNG
     }
 
 
 def _boxes(annotations: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A panoptic file has one annotation for each image, which lists its segments."""
+    """One entry for each object. A panoptic file has one for each image instead, which lists its segments."""
     boxes = []
     for entry in annotations:
         if "segments_info" in entry:
@@ -180,49 +223,11 @@ def _with_namesakes_merged(dataset: Dataset) -> Dataset:
     for ids in namesakes.values():
         kept = max(ids, key=counts.__getitem__)
         merged |= {id_: kept for id_ in ids if id_ != kept}
-        if sum(counts[id_] > 0 for id_ in ids) > 1:
+        with_boxes = [id_ for id_ in ids if counts[id_]]
+        if len(with_boxes) > 1:
             names = " and ".join(f"{dataset.categories[id_]!r} (id {id_})" for id_ in ids)
             log.warning("In %s, the categories %s count as one.", dataset.path, names)
     for box in dataset.annotations:
         box["category_id"] = merged.get(box["category_id"], box["category_id"])
     categories = {id_: name for id_, name in dataset.categories.items() if id_ not in merged}
     return replace(dataset, categories=categories, merged=merged)
-
-
-def _find_images(listed: Mapping[str, ListedImage], path: Path, folder: Path | None) -> dict[str, Path]:
-    images = {id_: _find_image(entry.name, path, folder) for id_, entry in listed.items()}
-    names: dict[Path, PurePosixPath] = {}
-    for id_, image in images.items():
-        name = listed[id_].name
-        if names.setdefault(image, name) != name:
-            raise DetrtError(
-                f"{path} lists {names[image]} and {name}, and both would be {image}. "
-                "Give --images the folder that holds their folders."
-            )
-    if repeats := len(images) - len(names):
-        log.warning("%s lists %d images again under other ids. Each is scored with only its own boxes.", path, repeats)
-    return images
-
-
-def _find_image(name: PurePosixPath, path: Path, folder: Path | None) -> Path:
-    """Labels often keep the paths of the machine that made them, so the longest end of `name` that exists counts."""
-    root = folder or path.parent
-    parts = name.parts[1:] if name.is_absolute() else name.parts
-    ends = (root.joinpath(*parts[start:]) for start in range(len(parts)))
-    as_written = root / name
-    if as_written.is_file() and not (folder and name.is_absolute()):
-        return as_written
-    for place in *ends, as_written:
-        if place.is_file():
-            return place
-    raise DetrtError(f"{path} lists {name}, which does not exist in {root}. Give the images' folder with --images.")
-
-
-def _checked_size(image: Path, labelled: Size, path: Path) -> Size:
-    size = upright_size(image)
-    if all(labelled) and size != labelled:
-        raise DetrtError(
-            f"{image} is {size[0]}x{size[1]}, but {path} labels it as {labelled[0]}x{labelled[1]}. It was "
-            "resized, or is turned by an EXIF tag that the labelling tool ignored. Give the images as labelled."
-        )
-    return size

@@ -8,7 +8,8 @@ from typing import Any
 
 from detrt.core.classes import learnt_classes
 from detrt.core.errors import DetrtError
-from detrt.datasets.coco import ListedImage, read_coco
+from detrt.datasets.coco import read_coco
+from detrt.datasets.image_files import ListedImage
 from detrt.outputs.formats import CocoIds
 from detrt.video.capture.settings import SourceSettings
 from detrt.video.sources import Source
@@ -24,9 +25,11 @@ class IdsFromNames(CocoIds):
     def __init__(self, sources: Sequence[Source]) -> None:
         slugs = {source.name: source.slug for source in sources if source.kind == "image"}
         numbers = Counter(int(slug) for slug in slugs.values() if slug.isdecimal())
-        super().__init__(
-            {name: int(slug) if slug.isdecimal() and numbers[int(slug)] == 1 else slug for name, slug in slugs.items()}
-        )
+        ids: dict[str, Any] = {}
+        for name, slug in slugs.items():
+            is_unique_number = slug.isdecimal() and numbers[int(slug)] == 1
+            ids[name] = int(slug) if is_unique_number else slug
+        super().__init__(ids)
 
     def learn_classes(self, labels: Sequence[str]) -> None:
         self.categories = {index: index for index in range(len(labels))}
@@ -40,13 +43,11 @@ class IdsFromLabels(CocoIds):
     """Images meet the file's by the ends of their paths, and classes meet its categories as in `detrt eval`."""
 
     def __init__(self, sources: Sequence[Source], path: Path) -> None:
+        plain = SourceSettings()
         for source in sources:
             if source.kind != "image":
                 raise DetrtError(f"--ids {path} names images, and {source.name} is none. Give the labelled images.")
-            if (source.settings.resolution, source.settings.flip) != (
-                SourceSettings().resolution,
-                SourceSettings().flip,
-            ):
+            if source.settings.resolution != plain.resolution or source.settings.flip != plain.flip:
                 raise DetrtError(f"With --resolution or --flip, the boxes would not fit {path}. Leave them out.")
         self._dataset, listed = read_coco(path)
         super().__init__(_image_ids(sources, list(listed.values()), path))
@@ -68,7 +69,7 @@ class IdsFromLabels(CocoIds):
 
 
 def _image_ids(sources: Sequence[Source], listed: Sequence[ListedImage], path: Path) -> dict[str, Any]:
-    """By source name. A source and an entry pair up if neither shares a longer end of its path with another."""
+    """The image id of each source's name. Those that share the longest end of their paths pair up first."""
     entries = _by_ending({number: entry.name for number, entry in enumerate(listed)})
     files = _by_ending({source.name: Path(source.address).absolute() for source in sources})
     paired: dict[str, Any] = {}
@@ -89,6 +90,7 @@ def _image_ids(sources: Sequence[Source], listed: Sequence[ListedImage], path: P
 
 
 def _by_ending(paths: Mapping[Any, PurePath]) -> dict[tuple[str, ...], list[Any]]:
+    """The keys of the paths that end in each run of folders and a name."""
     keys = defaultdict(list)
     for key, path in paths.items():
         for start in range(len(path.parts)):

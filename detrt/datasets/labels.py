@@ -22,6 +22,7 @@ _NUMBERED = re.compile(r"(\d+)(?:\s*[:,;=\t]\s*|[.)]?\s+)(\S.*)")
 _FILLER = re.compile(r"|[,;\s]{2,}|```\w*|# .+")  # an empty row, or a comment. A lone sign may be a class.
 _ID_WORDS = r"ids?|index|idx|no|nr|num|number"
 _NAME_WORDS = r"class(es)?|labels?|names?|category|categories|(class|label|display)names?"
+_ID_TITLE = re.compile(rf"({_NAME_WORDS})? ?({_ID_WORDS})?")
 _HEADER_WORD = re.compile(rf"{_ID_WORDS}|{_NAME_WORDS}|(class|label)id|display|object|list|of|the|my|unnamed|0")
 _NAMES_FILES = (
     "{stem}.names",
@@ -32,7 +33,8 @@ _NAMES_FILES = (
     "labels.json",
     "classes.json",
 )
-_COCO_CLASSES, _COCO_SLOTS = 80, 91
+_COCO_CLASSES = 80
+_COCO_SLOTS = 91
 
 
 def read_labels(path: Path) -> Labels:
@@ -63,41 +65,62 @@ def _is_header(line: str) -> bool:
     return names_a_column and sum(is_known) >= min(2, sum(map(bool, columns)))
 
 
+def _names_columns(line: str) -> bool:
+    """Whether it is the heading of a table with several columns."""
+    has_delimiter = re.search(r"\w[\"']?\s*[,;\t]", line) is not None
+    return has_delimiter and _is_header(line)
+
+
 def _from_lines(lines: list[str], path: Path) -> Labels:
     # A title may stand above the row of column names, but a class called "label" may stand anywhere in a list.
-    tables = [row for row, line in enumerate(lines[:-1]) if re.search(r"\w[\"']?\s*[,;\t]", line) and _is_header(line)]
-    start = tables[0] + 1 if tables else 0
+    column_row = next((row for row, line in enumerate(lines[:-1]) if _names_columns(line)), None)
+    start = 0 if column_row is None else column_row + 1
     while start < len(lines) and _is_header(lines[start]):
         start += 1
-    header, lines = lines[:start], lines[start:]
+    header = lines[:start]
+    body = lines[start:]
     if header:
         log.info("%r in %s is a header. If it is a class, number the lines, as in 1: person.", header[-1], path)
-    if tables:
-        return _from_table(header[tables[0]], lines, path)
+    if column_row is not None:
+        return _from_table(header[column_row], body, path)
+    return _from_list([_cell(line) for line in body])
 
-    names = [_cell(line) for line in lines]
+
+def _from_list(names: list[str]) -> Labels:
+    """The names by their numbers if the lines are numbered, and otherwise as they stand."""
     numbered = [match for match in map(_NUMBERED.fullmatch, names) if match]
     by_id = {int(match[1]): _cell(match[2]) for match in numbered}
-    has_title = len(by_id) == len(names) - 1 > 1 and all(re.match(r"\d+\s*[:,;=\t]", name) for name in names[1:])
+    all_numbered = len(by_id) == len(names) > 0
+    all_but_one_numbered = len(by_id) == len(names) - 1 > 1
+    has_title = all_but_one_numbered and all(re.match(r"\d+\s*[:,;=\t]", name) for name in names[1:])
+    if not (all_numbered or has_title):
+        return names
     # Numbering starts at 0 or 1 and leaves names that differ: "30 km/h" and "1 cent, 2 cent" are names.
-    differ = len(set(by_id.values())) > 1 or len(names) == 1
-    return by_id if (len(by_id) == len(names) > 0 or has_title) and min(by_id) < 2 and differ else names
+    names_differ = len(set(by_id.values())) > 1 or len(names) == 1
+    return by_id if min(by_id) < 2 and names_differ else names
 
 
 def _cell(text: str) -> str:
     """Without a list's bullet, a spreadsheet's empty columns, or quotes."""
     text = text.removeprefix("- ").strip(" \t,;") or text
-    return match[2] if (match := re.fullmatch(r"([\"'])([^\"']*)\1", text)) else text
+    quoted = re.fullmatch(r"([\"'])([^\"']*)\1", text)
+    return quoted[2] if quoted else text
 
 
 def _from_table(header: str, lines: list[str], path: Path) -> Labels:
     """The column of names, by the column of ids if there is one."""
-    titles, *rows = csv.reader([header, *lines], delimiter=max(",;\t", key=header.count), skipinitialspace=True)
+    delimiter = max(",;\t", key=header.count)
+    titles, *rows = csv.reader([header, *lines], delimiter=delimiter, skipinitialspace=True)
     columns = [[cell.strip() for cell in column] for column in zip(*filter(any, rows), strict=False)]
-    titled = [(" ".join(_words(title)), cells) for title, cells in zip(titles, columns, strict=False)]
-    numbers = [(title, cells) for title, cells in titled if all(map(str.isdecimal, cells))]
-    names = [cells for title, cells in titled if (title, cells) not in numbers and re.search(_NAME_WORDS, title)]
-    ids = [cells for title, cells in numbers if re.fullmatch(rf"({_NAME_WORDS})? ?({_ID_WORDS})?", title) and title]
+    names = []
+    ids = []
+    for title, cells in zip(titles, columns, strict=False):
+        words = " ".join(_words(title))
+        holds_numbers = all(map(str.isdecimal, cells))
+        if holds_numbers and words and _ID_TITLE.fullmatch(words):
+            ids.append(cells)
+        elif not holds_numbers and re.search(_NAME_WORDS, words):
+            names.append(cells)
     if not names:
         raise DetrtError(f"{path} has no column of names under {header!r}. Write one class name per line.")
     return dict(zip(map(int, ids[0]), names[0], strict=True)) if ids else names[0]
@@ -125,14 +148,16 @@ def _from_json(data: Any) -> Labels:
     names = {int(category["id"]): category["name"] for category in data["categories"]}
     # Roboflow lists the data set itself as category 0, with no boxes. It holds the background's place.
     parents = {category.get("supercategory") for category in data["categories"] if category["id"]}
-    if 0 in names and parents == {names[0]} and all(box["category_id"] for box in data.get("annotations", ())):
+    zero_is_the_parent = 0 in names and parents == {names[0]}
+    if zero_is_the_parent and all(box["category_id"] != 0 for box in data.get("annotations", ())):
         names[0] = "background"
     return names
 
 
 def fit_labels(given: Labels, classes: int, has_background: bool) -> tuple[str, ...]:
     """One name per class id. Ids that have none keep a number."""
-    real = classes - has_background
+    background = ("background",) if has_background else ()
+    real = classes - len(background)
     by_id = _by_id(given)
     if len(by_id) > classes and _NOT_A_CLASS.fullmatch(by_id[max(by_id)]):  # DETR's last slot never leaves the graph
         del by_id[max(by_id)]
@@ -144,13 +169,16 @@ def fit_labels(given: Labels, classes: int, has_background: bool) -> tuple[str, 
         )
 
     if len(things) == real:
-        return ("background",) * has_background + tuple(things)
+        return (*background, *things)
     spares_background = zero_is_empty or 0 not in by_id or not has_background
     # A head is often left larger than its data needs. But COCO's 80 names in a row do not name its 91 slots.
     is_packed_coco = (len(things), classes) == (_COCO_CLASSES, _COCO_SLOTS) and max(by_id) <= _COCO_CLASSES
     may_leave_rows = isinstance(given, Mapping) and not is_packed_coco
-    if things and spares_background and (max(by_id) == classes - 1 or (max(by_id) < classes and may_leave_rows)):
-        by_id |= {0: "background"} if has_background else {}
+    last_id = max(by_id, default=-1)
+    ids_fit = last_id == classes - 1 or (last_id < classes and may_leave_rows)
+    if things and spares_background and ids_fit:
+        if has_background:
+            by_id[0] = "background"
         return tuple(by_id.get(index, f"class_{index}") for index in range(classes))
     ids = f" with ids {min(by_id)} to {max(by_id)}" if by_id and isinstance(given, Mapping) else ""
     raise DetrtError(
@@ -170,7 +198,8 @@ def named_by_checkpoint(
 ) -> Sequence[str]:
     """The first names that fit the model, of those in the checkpoint and in the usual files beside it."""
     files = [checkpoint.with_name(name.format(stem=checkpoint.stem)) for name in _NAMES_FILES]
-    for place, names in {**saved_names, **{str(file): file for file in files if file.is_file()}}.items():
+    beside = {str(file): file for file in files if file.is_file()}
+    for place, names in {**saved_names, **beside}.items():
         try:
             fitted = fit_labels(given_labels(names), len(labels), has_background)
         except DetrtError as error:

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 import tempfile
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -35,6 +36,8 @@ _SECONDS_BETWEEN_REPORTS = 10
 
 @dataclass(frozen=True)
 class Sample:
+    """A frame that was drawn from a source."""
+
     path: Path
     name: str  # for people
     size: Size
@@ -46,6 +49,7 @@ def paths_of(samples: Iterable[Sample]) -> list[Path]:
 
 
 def evenly(items: Sequence[T], limit: int) -> list[T]:
+    """At most `limit` of the items, evenly spaced."""
     count = min(limit, len(items))
     return [items[i * len(items) // count] for i in range(count)]
 
@@ -55,7 +59,7 @@ def digest_of(image: Image) -> str:
 
 
 def readable(paths: Iterable[Path]) -> Iterator[tuple[Path, Image]]:
-    """Names the others in a warning."""
+    """The images that can be read. The others are named in a warning."""
     for path in paths:
         try:
             yield path, read_image(path)
@@ -63,28 +67,39 @@ def readable(paths: Iterable[Path]) -> Iterator[tuple[Path, Image]]:
             log.warning("Left out: %s", error)
 
 
-class _Sieve:
+NamedFiles = dict[Path, str]  # image files, with their names for people
+
+
+class _FrameFilter:
+    """Leaves out blank and unreadable frames, and those that look like one that it has passed."""
+
     def __init__(self) -> None:
-        self.blank = self.duplicate = self.unreadable = 0
-        self._seen = np.empty((0, 3 * _THUMBNAIL[0] * _THUMBNAIL[1]), np.int16)
+        self._left_out = {"blank": 0, "duplicate": 0, "unreadable": 0}
+        self._thumbnails = np.empty((0, 3 * _THUMBNAIL[0] * _THUMBNAIL[1]), np.int16)
 
-    def passing(self, files: Sequence[tuple[Path, str]]) -> Iterator[Sample]:
-        names = dict(files)
-        self.unreadable += len(names)
-        for path, image in readable(names):
-            self.unreadable -= 1
+    def usable(self, files: NamedFiles) -> list[Sample]:
+        samples = []
+        unread = len(files)
+        for path, image in readable(files):
+            unread -= 1
             thumbnail = cv2.resize(image, _THUMBNAIL, interpolation=cv2.INTER_AREA).astype(np.int16)
-            if np.ptp(thumbnail, (0, 1)).max() <= _SAME:
-                self.blank += 1
-            elif (np.abs(self._seen - thumbnail.ravel()).max(1) <= _SAME).any():
-                self.duplicate += 1
+            contrast = np.ptp(thumbnail, (0, 1)).max()
+            distances = np.abs(self._thumbnails - thumbnail.ravel()).max(1)
+            if contrast <= _SAME:
+                self._left_out["blank"] += 1
+            elif (distances <= _SAME).any():
+                self._left_out["duplicate"] += 1
             else:
-                self._seen = np.vstack([self._seen, thumbnail.ravel()])
-                yield Sample(path, names[path], size_of(image), digest_of(image))
+                self._thumbnails = np.vstack([self._thumbnails, thumbnail.ravel()])
+                samples.append(Sample(path, files[path], size_of(image), digest_of(image)))
+        self._left_out["unreadable"] += unread
+        return samples
 
-    def __str__(self) -> str:
-        counts = {"blank": self.blank, "duplicate": self.duplicate, "unreadable": self.unreadable}
-        return ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
+    @property
+    def note(self) -> str:
+        """What was left out, in brackets after a space; or nothing."""
+        counts = ", ".join(f"{count} {kind}" for kind, count in self._left_out.items() if count)
+        return f" (left out: {counts})" if counts else ""
 
 
 def frames_that_decode(source: Source, optional: bool = False) -> Generator[Frame, None, None]:
@@ -97,28 +112,69 @@ def frames_that_decode(source: Source, optional: bool = False) -> Generator[Fram
         log.warning("%s", error)
 
 
-def _spool(source: Source, wanted: int, duration: float | None, folder: Path, optional: bool) -> list[tuple[Path, str]]:
+@dataclass(frozen=True)
+class _SourcesByKind:
+    image_groups: list[list[Path]]  # the images of each folder, and then the loose ones
+    streams: list[Source]  # videos and cameras
+    videos_in_folders: list[str]  # the addresses of those that were not named themselves
+
+    @classmethod
+    def of(cls, names: Sequence[str | Path], limit: int, stills: bool) -> "_SourcesByKind":
+        folders = [media_in(Path(name)) for name in names if Path(name).is_dir()]
+        image_groups = [[path for path, kind in folder.items() if kind == "image"] for folder in folders]
+        videos = [str(path) for folder in folders for path, kind in folder.items() if kind == "video"]
+
+        named = [Source.parse(str(name)) for name in names if not Path(name).is_dir()]
+        if stills:
+            named = [replace(source, kind="image") for source in named]
+        loose_images = [Path(source.address) for source in named if source.kind == "image"]
+        if loose_images:
+            image_groups.append(loose_images)
+
+        streams = [source for source in named if source.kind != "image"]
+        streams += [Source.of_file(video, SourceSettings(), kind="video") for video in evenly(videos, limit)]
+        return cls(image_groups, streams, videos)
+
+
+def _save_frames(source: Source, wanted: int, duration: float | None, folder: Path, optional: bool) -> NamedFiles:
     """Saves between `wanted` and twice as many evenly spaced frames, without knowing how many will come."""
-    kept: list[tuple[Path, str]] = []
-    stride, pace = 0, Pace(_SECONDS_BETWEEN_REPORTS)
     log.info("Reading %s%s.", source.name, f" for {duration:g} s" if duration else "")
-    if not source.live and (seconds := video_seconds(source.address)):  # the others need not be converted
+    seconds = None if source.live else video_seconds(source.address)
+    if seconds:  # the frames that are not wanted need not be converted
         source = replace(source, settings=replace(source.settings, fps=1.9 * wanted / seconds))
+
+    saved: NamedFiles = {}
+    stride = 1
+    pace = Pace(_SECONDS_BETWEEN_REPORTS)
     with closing(frames_that_decode(source, optional)) as frames:
         for number, frame in enumerate(frames):
             if duration and frame.time >= duration:
                 break
-            stride = stride or max(int((duration or 0) * frame.rate / wanted), 1)
+            if duration and number == 0:
+                stride = max(int(duration * frame.rate / wanted), 1)
             if number % stride == 0:
-                kept.append((folder / f"{number}.png", f"{source.name} at {frame.time:.2f} s"))
-                kept[-1][0].write_bytes(cv2.imencode(".png", frame.image)[1])
-            if len(kept) > 2 * wanted:
-                for path, _ in kept[1::2]:
+                path = folder / f"{number}.png"
+                path.write_bytes(cv2.imencode(".png", frame.image)[1])
+                saved[path] = f"{source.name} at {frame.time:.2f} s"
+            if len(saved) > 2 * wanted:
+                for path in list(saved)[1::2]:
                     path.unlink()
-                kept, stride = kept[::2], 2 * stride
+                    del saved[path]
+                stride *= 2
             if pace.due():
                 log.info("  %.0f s read", frame.time)
-    return kept
+    return saved
+
+
+def _in_equal_shares(sources: Sequence[list[Sample]], limit: int) -> list[list[Sample]]:
+    """At most `limit` samples in all. What a small source leaves of its share goes to the others."""
+    shares = list(sources)
+    smallest_first = sorted(range(len(sources)), key=lambda index: len(sources[index]))
+    for done, index in enumerate(smallest_first):
+        sources_left = len(sources) - done
+        shares[index] = evenly(sources[index], limit // sources_left)
+        limit -= len(shares[index])
+    return [share for share in shares if share]
 
 
 @contextmanager
@@ -129,41 +185,36 @@ def sampled(
     at_least: int = 1,
     stills: bool = False,
 ) -> Iterator[list[list[Sample]]]:
-    """Each source's frames, in order. Sources get equal shares of `limit`; loose images count as one source,
-    as do those of a folder, and each video is one. With `stills`, every name is of one image, even an animated one.
+    """Each source's frames, in order. Those of videos and cameras exist until the block ends.
+
+    Sources get equal shares of `limit`. Loose images count as one source, as do those of a folder, and each video is
+    one. With `stills`, every name is of one image, even an animated one.
     """
     if not at_least <= limit <= MAX_FRAMES:
         raise DetrtError(f"--frames is {limit}. Choose {at_least} to {MAX_FRAMES}.")
-    if labels := next((name for name in names if str(name).lower().endswith(".json")), None):
-        raise DetrtError(f"{labels} is no source of frames. Give its images' folder, and the labels with --data.")
-    folders = [media_in(Path(name)) for name in names if Path(name).is_dir()]
-    groups = [[path for path, kind in folder.items() if kind == "image"] for folder in folders]
-    clips = [str(path) for folder in folders for path, kind in folder.items() if kind == "video"]
-    sources = [Source.parse(str(name)) for name in names if not Path(name).is_dir()]
-    if stills:
-        sources = [replace(source, kind="image") for source in sources]
-    groups += filter(None, [[Path(source.address) for source in sources if source.kind == "image"]])
-    moving = [source for source in sources if source.kind != "image"]
-    moving += [Source.of_file(clip, SourceSettings(), kind="video") for clip in evenly(clips, limit)]
-    if duration is None and (live := next((source for source in moving if source.live), None)):
-        raise DetrtError(f"The camera {live.name} never ends. Say how long to watch it: --duration 60.")
+    for name in names:
+        if str(name).lower().endswith(".json"):
+            raise DetrtError(f"{name} is no source of frames. Give its images' folder, and the labels with --data.")
+    sources = _SourcesByKind.of(names, limit, stills)
+    for stream in sources.streams:
+        if stream.live and duration is None:
+            raise DetrtError(f"The camera {stream.name} never ends. Say how long to watch it: --duration 60.")
 
-    with scratch_folder() as spool:
-        files = [[(path, str(path)) for path in evenly(group, 2 * limit)] for group in groups]
-        share = -(-limit // max(len(moving), 1))
-        for source in moving:
-            folder = Path(tempfile.mkdtemp(dir=spool))
-            files.append(_spool(source, share, duration if source.live else None, folder, source.address in clips))
-        sieve = _Sieve()
-        samples = [list(sieve.passing(each)) for each in files]
-        for done, each in enumerate(sorted(samples, key=len)):  # what a small source leaves goes to the others
-            each[:] = evenly(each, limit // (len(samples) - done))
-            limit -= len(each)
-        count, dropped = sum(map(len, samples)), f" (left out: {sieve})" if str(sieve) else ""
+    with scratch_folder() as scratch:
+        files = [{path: str(path) for path in evenly(group, 2 * limit)} for group in sources.image_groups]
+        for stream in sources.streams:
+            share = math.ceil(limit / len(sources.streams))
+            folder = Path(tempfile.mkdtemp(dir=scratch))
+            optional = stream.address in sources.videos_in_folders
+            files.append(_save_frames(stream, share, duration if stream.live else None, folder, optional))
+
+        frame_filter = _FrameFilter()
+        samples = _in_equal_shares([frame_filter.usable(each) for each in files], limit)
+        count = sum(map(len, samples))
         if count < at_least:
             raise DetrtError(
-                f"The data has {count} usable frame(s){dropped}, and this needs at least {at_least}. "
+                f"The data has {count} usable frame(s){frame_filter.note}, and this needs at least {at_least}. "
                 "Give varied frames like those that the model will see."
             )
-        log.info("Using %d frames%s.", count, dropped)
-        yield [each for each in samples if each]
+        log.info("Using %d frames%s.", count, frame_filter.note)
+        yield samples

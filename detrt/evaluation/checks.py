@@ -36,7 +36,9 @@ def quietly(name: str = "detrt") -> Iterator[None]:
 
 
 def warn_of_poor_fit(manifest: Manifest, sizes: Sequence[Size]) -> None:
-    problems = [problem for size in sizes if (problem := manifest.resize.poor_fit(size, manifest.canvas))]
+    """Warns if frames of these sizes suit the model's canvas badly."""
+    findings = (manifest.resize.poor_fit(size, manifest.canvas) for size in sizes)
+    problems = [problem for problem in findings if problem]
     if problems:
         log.warning("For %d of the %d frames: %s", len(problems), len(sizes), problems[0])
 

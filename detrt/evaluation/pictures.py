@@ -6,22 +6,26 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from detrt.core.detections import Detections, Image
+from detrt.core.detections import Detections, Image, size_of
 from detrt.core.files import atomic, require_output
-from detrt.core.matching import Tolerance, compare, drift
+from detrt.core.matching import compare, drift
+from detrt.evaluation.comparison import TOLERANCE, Pair
 from detrt.outputs import overlay
 from detrt.outputs.ownership import marked, require_replaceable
 from detrt.video.sources import read_image
 
 PICTURES = 6
-_MIN_WIDTH, _MAX_WIDTH = 480, 1280
+_MIN_WIDTH = 480
+_MAX_WIDTH = 1280
 
 
 def _panel(image: Image, found: Detections, title: str) -> Image:
-    size = image.shape[1], image.shape[0]
-    width = min(max(size[0], _MIN_WIDTH), _MAX_WIDTH)
-    shown = width, max(round(size[1] * width / size[0]), 1)
-    panel = overlay.draw(cv2.resize(image, shown, interpolation=cv2.INTER_AREA), found.rescaled(size, shown))
+    width, height = size_of(image)
+    shown_width = min(max(width, _MIN_WIDTH), _MAX_WIDTH)
+    shown_size = shown_width, max(round(height * shown_width / width), 1)
+    picture = cv2.resize(image, shown_size, interpolation=cv2.INTER_AREA)
+    confident = found[found.confidence > TOLERANCE.min_score]
+    panel = overlay.draw(picture, confident.rescaled((width, height), shown_size))
     return overlay.caption(panel, title)
 
 
@@ -39,24 +43,24 @@ def require_folder(folder: Path, inputs: Sequence[Path]) -> None:
         require_replaceable(file, "Give --worst another folder, or delete it.")
 
 
-def draw_worst(
-    folder: Path,
-    paths: Sequence[Path],
-    pairs: Sequence[tuple[Detections, Detections]],
-    titles: tuple[str, str],
-    tolerance: Tolerance,
-) -> dict[int, Path]:
+def _worst_first(pairs: Sequence[Pair]) -> list[int]:
+    """The indices of the frames in which the models disagree: by the number of disagreements, then by drift."""
+    disagreements = [compare([pair], TOLERANCE).wrong for pair in pairs]
+    differing = [index for index, count in enumerate(disagreements) if count]
+    return sorted(differing, key=lambda index: (disagreements[index], drift([pairs[index]])), reverse=True)
+
+
+def draw_worst(folder: Path, paths: Sequence[Path], pairs: Sequence[Pair], titles: tuple[str, str]) -> dict[int, Path]:
     """Writes worst-1.jpg and so on, with the two side by side. Returns them by the index of their frame."""
-    faults = [(compare([pair], tolerance).wrong, drift([pair])) for pair in pairs]
-    worst = sorted((i for i, (wrong, _) in enumerate(faults) if wrong), key=faults.__getitem__, reverse=True)
     files = _files_in(folder)
+    worst = dict(zip(_worst_first(pairs), files, strict=False))
     for stale in files[len(worst) :]:
         stale.unlink(missing_ok=True)
-    for index, file in zip(worst, files, strict=False):
+    for index, file in worst.items():
         image = read_image(paths[index])
-        sides = zip(pairs[index], titles, strict=True)
-        panels = [_panel(image, found[found.confidence > tolerance.min_score], title) for found, title in sides]
+        panels = [_panel(image, found, title) for found, title in zip(pairs[index], titles, strict=True)]
+        _, encoded = cv2.imencode(".jpg", np.hstack(panels))
         folder.mkdir(exist_ok=True)
         with atomic(file) as draft:
-            draft.write_bytes(marked(cv2.imencode(".jpg", np.hstack(panels))[1].tobytes()))
-    return dict(zip(worst, files, strict=False))
+            draft.write_bytes(marked(encoded.tobytes()))
+    return worst

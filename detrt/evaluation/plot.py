@@ -12,7 +12,8 @@ def plot_latencies(path: Path, latencies: Mapping[str, Sequence[float]], title: 
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(8, 4.5), dpi=120, layout="constrained")
-    axes, names = figure.subplots(), list(latencies)
+    axes = figure.subplots()
+    names = list(latencies)
     for times in latencies.values():
         axes.step([min(times), *sorted(times)], np.linspace(0, 100, len(times) + 1), where="post")
     if fps:
@@ -21,7 +22,9 @@ def plot_latencies(path: Path, latencies: Mapping[str, Sequence[float]], title: 
     axes.set(xlabel="frame to boxes (ms)", ylabel="frames done within that time (%)", ylim=(0, 101))
     axes.set_xlim(left=0)
     axes.grid(alpha=0.3)
-    for text in axes.set_title(title), *axes.legend(axes.lines, names).get_texts():
-        text.set_parse_math(False)  # a $ in a file's name is only that
+    heading = axes.set_title(title)
+    legend = axes.legend(axes.lines, names)
+    for text in heading, *legend.get_texts():
+        text.set_parse_math(False)  # a $ in a file's name starts no formula
     with atomic(path) as draft:
         figure.savefig(draft)

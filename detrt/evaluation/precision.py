@@ -23,7 +23,7 @@ _RECALLS = np.linspace(0, 1, 101)
 
 
 @dataclass(frozen=True)
-class _Part:
+class _ImageChunk:
     """Some images with their boxes and detections, as hotcoco takes them."""
 
     images: list[dict[str, int]]
@@ -32,7 +32,10 @@ class _Part:
 
 
 class Scored:
-    """`found` has one entry per image of `dataset`; `categories` are those of `Dataset.category_ids`."""
+    """A model's detections, scored against a data set's labels.
+
+    `found` has one entry per image of `dataset`; `categories` are those of `Dataset.category_ids`.
+    """
 
     def __init__(self, dataset: Dataset, categories: Mapping[int, int], found: Sequence[Detections]) -> None:
         import hotcoco
@@ -40,14 +43,15 @@ class Scored:
         self.images = len(dataset.images)
         self._dataset = dataset
         self._found = list(found)
-        self._categories = {index: id_ for index, id_ in categories.items() if id_ not in dataset.stuff} or categories
+        things = {index: id_ for index, id_ in categories.items() if id_ not in dataset.stuff}
+        self._categories = things or categories
         self._ids = sorted(set(self._categories.values()))
         # hotcoco's ids have no sign, and an image's may be text: both go by their places.
         self._listed = [{"id": place, "name": str(place)} for place in range(len(self._ids))]
 
         stream = hotcoco.StreamingEval(self._listed)
-        for part in self._parts():
-            stream.update(part.images, part.truth, part.results)
+        for chunk in self._chunks():
+            stream.update(chunk.images, chunk.truth, chunk.results)
         evaluation = stream.finalize()
         evaluation.accumulate()
         evaluation.summary_lines()  # fills `stats`, and prints nothing
@@ -56,7 +60,7 @@ class Scored:
         self.figures = dict(zip(FIGURES, map(_percent, evaluation.stats), strict=False))  # None: no such boxes
         self.classes = {dataset.categories[id_]: _percent(precision[..., k].mean()) for k, id_ in enumerate(self._ids)}
 
-    def _parts(self) -> Iterator[_Part]:
+    def _chunks(self) -> Iterator[_ImageChunk]:
         """A few images at a time, so that the memory that scoring takes hardly grows with their number."""
         places = {id_: place for place, id_ in enumerate(self._ids)}
         boxes = defaultdict(list)
@@ -71,17 +75,17 @@ class Scored:
             for number in numbers:
                 truth += [_truth(box, number, places[box["category_id"]]) for box in boxes[image_ids[number]]]
             results = np.vstack([_results(self._found[number], number, class_places) for number in numbers])
-            yield _Part([{"id": number} for number in numbers], truth, results)
+            yield _ImageChunk([{"id": number} for number in numbers], truth, results)
 
     @cached_property
-    def _curves(self) -> list["_Curve"]:
-        """Only a bootstrap needs to know how each detection fared."""
+    def _curves(self) -> list["_PrecisionRecallCurve"]:
+        """One for each category. Only a bootstrap needs them."""
         import hotcoco
 
         pieces = defaultdict(list)
-        for part in self._parts():
-            truth = hotcoco.COCO({"images": part.images, "annotations": part.truth, "categories": self._listed})
-            evaluation = hotcoco.COCOeval(truth, truth.load_res(part.results), "bbox")
+        for chunk in self._chunks():
+            truth = hotcoco.COCO({"images": chunk.images, "annotations": chunk.truth, "categories": self._listed})
+            evaluation = hotcoco.COCOeval(truth, truth.load_res(chunk.results), "bbox")
             evaluation.params.area_rng_lbl = evaluation.params.area_rng_lbl[:1]  # objects of all sizes
             evaluation.params.area_rng = evaluation.params.area_rng[:1]
             evaluation.evaluate()
@@ -90,7 +94,7 @@ class Scored:
                 by_category[entry["category_id"]].append(entry)
             for category, entries in by_category.items():
                 pieces[category].append(_Matches.of(entries))
-        return [_Curve(pieces.pop(category)) for category in sorted(pieces)]
+        return [_PrecisionRecallCurve(pieces.pop(category)) for category in sorted(pieces)]
 
     def resampled(self, repeats: Floats, weighted: bool = False) -> Floats:
         """The AP of each of the data sets [S, images] that hold each image so many times.
@@ -110,8 +114,10 @@ def _truth(box: dict[str, Any], image: int, category: int) -> dict[str, Any]:
 def _results(found: Detections, image: int, categories: Mapping[int, int]) -> Floats:
     xyxy = found.xyxy.astype(float)
     category = np.array([categories.get(index, -1) for index in found.class_id.tolist()])
-    columns = np.full(len(found), image), xyxy[:, :2], xyxy[:, 2:] - xyxy[:, :2], found.confidence, category
-    return np.column_stack(columns)[category >= 0]
+    corners = xyxy[:, :2]
+    sides = xyxy[:, 2:] - corners
+    rows = np.column_stack([np.full(len(found), image), corners, sides, found.confidence, category])
+    return rows[category >= 0]
 
 
 @dataclass(frozen=True)
@@ -137,7 +143,7 @@ class _Matches:
         )
 
 
-class _Curve:
+class _PrecisionRecallCurve:
     """One category's detections, best first: their images, and at each IoU the ranks of the right and the ignored."""
 
     def __init__(self, pieces: list[_Matches]) -> None:
@@ -153,34 +159,48 @@ class _Curve:
         return repeats @ np.bincount(self._object_images, minlength=repeats.shape[1])
 
     def ap(self, repeats: Floats) -> Floats:
-        """NaN for a data set with none of these objects."""
+        """The AP of each resampled data set, from 0 to 1. It is NaN for one with none of these objects."""
         step = max(_WEIGHTS_AT_ONCE // max(len(self._image), 1), 1)
         return np.concatenate([self._ap(repeats[start : start + step]) for start in range(0, len(repeats), step)])
 
     def _ap(self, repeats: Floats) -> Floats:
-        objects = self.objects(repeats)
-        weights = repeats.take(self._image, axis=1)
-        seen = weights.cumsum(1)
+        objects = self.objects(repeats)  # [S]
+        copies = repeats.take(self._image, axis=1)  # [S, D]: how often each detection occurs
+        detections_so_far = copies.cumsum(1)
         total = np.zeros(len(repeats))
         for right, ignored in zip(self._right, self._ignored, strict=True):
-            hits = weights[:, right].cumsum(1)
-            excused = np.hstack([np.zeros((len(repeats), 1)), weights[:, ignored].cumsum(1)])
-            counted = seen[:, right] - excused[:, np.searchsorted(ignored, right)]
-            precision = hits / np.maximum(counted, 1)
-            best_from_here = np.maximum.accumulate(precision[:, ::-1], 1)[:, ::-1]
-            reached = np.searchsorted(_RECALLS, hits / np.maximum(objects, 1)[:, None], "right")
-            total += (best_from_here * np.diff(reached, axis=1, prepend=0)).sum(1)
+            # The curve has a point at each right detection.
+            true_positives = copies[:, right].cumsum(1)
+            ignored_so_far = np.hstack([np.zeros((len(repeats), 1)), copies[:, ignored].cumsum(1)])
+            counted = detections_so_far[:, right] - ignored_so_far[:, np.searchsorted(ignored, right)]
+            precision = true_positives / np.maximum(counted, 1)
+            recall = true_positives / np.maximum(objects, 1)[:, None]
+            interpolated = np.maximum.accumulate(precision[:, ::-1], 1)[:, ::-1]
+            thresholds_reached = np.searchsorted(_RECALLS, recall, "right")
+            total += (interpolated * np.diff(thresholds_reached, axis=1, prepend=0)).sum(1)
         return np.where(objects > 0, total / (len(_RECALLS) * len(self._right)), np.nan)
 
 
 @dataclass(frozen=True)
 class Difference:
+    """One model's AP less another's."""
+
     ap: float
     low: float  # the 95% interval
     high: float
 
+    @classmethod
+    def of(cls, measured: float, resampled: Floats) -> "Difference":
+        low, high = np.percentile(resampled, [2.5, 97.5]).tolist()
+        return cls(float(measured), low, high)
+
     def __str__(self) -> str:
         return f"{self.ap:+.2f} AP (95% interval {self.low:+.2f} to {self.high:+.2f})"
+
+
+def resampled_counts(images: int, resamples: int, random: np.random.Generator) -> Floats:
+    """How often each image is drawn in each resample of a bootstrap: [resamples, images]."""
+    return random.multinomial(images, np.full(images, 1 / images), resamples).astype(float)
 
 
 def difference(
@@ -188,14 +208,14 @@ def difference(
 ) -> Difference:
     """A paired bootstrap: the images are drawn again with replacement, the same ones for both models."""
 
-    def gain(repeats: NDArray[Any]) -> NDArray[np.float64]:
-        repeats = repeats.astype(float)
+    def gain(repeats: Floats) -> Floats:
         return candidate.resampled(repeats, weighted) - reference.resampled(repeats, weighted)
 
-    count, random = reference.images, np.random.default_rng(0)
-    chances, rounds = np.full(count, 1 / count), resamples // _RESAMPLES_AT_ONCE
-    gains = [gain(random.multinomial(count, chances, _RESAMPLES_AT_ONCE)) for _ in range(rounds)]
-    return Difference(float(gain(np.ones((1, count)))[0]), *np.percentile(gains, [2.5, 97.5]).tolist())
+    random = np.random.default_rng(0)
+    rounds = resamples // _RESAMPLES_AT_ONCE
+    gains = [gain(resampled_counts(reference.images, _RESAMPLES_AT_ONCE, random)) for _ in range(rounds)]
+    (measured,) = gain(np.ones((1, reference.images)))
+    return Difference.of(measured, np.concatenate(gains))
 
 
 def _percent(value: float) -> float | None:

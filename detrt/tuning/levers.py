@@ -7,13 +7,15 @@ from detrt.core.canvas import STRIDE, Size
 from detrt.core.errors import DetrtError
 
 Levers = Mapping[str, float]  # by the name of the export's option
-Ladders = dict[str, list[Levers]]  # by title; each rung is cheaper than the one before
+Ladders = dict[str, list[Levers]]  # by title; each setting is cheaper than the one before
 
 TRACED = ("short_side", "candidates", "proposals", "rpn_skip", "decoder_layers", "nms_iou")
 FITTED = ("pyramid_channels", "prune", "low_rank", "int8_share")  # these need frames, and apply in this order
 SAVED_SHARES = ("prune", "low_rank")
 
-INT8, SIZE = "INT8", "input size"
+# The titles of the two ladders that the search treats apart.
+INT8 = "INT8"
+SIZE = "input size"
 
 _PROPOSALS = ((500, 300), (300, 100), (150, 50))  # before and after NMS
 _PYRAMID_SHARES = (5 / 8, 3 / 8, 2 / 8, 3 / 16)
@@ -32,6 +34,7 @@ def as_flags(levers: Levers) -> str:
 
 
 def in_order(levers: Levers) -> dict[str, float]:
+    """In the order in which they apply."""
     return {name: levers[name] for name in (*TRACED, *FITTED) if name in levers}
 
 

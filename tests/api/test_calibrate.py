@@ -1,4 +1,5 @@
 import logging
+import re
 import shutil
 import subprocess
 import sys
@@ -41,10 +42,10 @@ def test_the_command_needs_no_torch_and_says_the_share(tiny_onnx, labelled, tmp_
     assert f"{placed.share:.1%} of the multiply-adds are in INT8. Kept in float" in done.stdout
 
 
-def test_ranges_are_cached_by_model_and_pixels(run, tiny_onnx, tiny_int8, labelled, tmp_path, caplog):
+def test_ranges_are_cached_by_model_and_frames(run, tiny_onnx, tiny_int8, labelled, tmp_path, caplog):
     copy = shutil.copytree(labelled.parent, tmp_path / "copy")
     run(copy, target="cpu", method="mse", int8_share=1)
-    assert "Using the cached ranges" in caplog.text
+    assert "Collecting ranges" not in caplog.text
     cv2.imwrite(str(copy / "00.png"), shapes.scene(1)[0])
     run(copy, int8_share=1)
     model, manifest = load_model(tiny_onnx)
@@ -55,7 +56,7 @@ def test_ranges_are_cached_by_model_and_pixels(run, tiny_onnx, tiny_int8, labell
 
 @pytest.mark.parametrize("labels", [False, True])
 @pytest.mark.parametrize("factor", [0.35, 24])
-def test_corrupted_scales_trip_the_gate(run, labelled, tmp_path, monkeypatch, factor, labels):
+def test_corrupted_scales_are_refused(run, labelled, tmp_path, monkeypatch, factor, labels):
     def corrupted(path, load=Recipe.load):
         recipe = load(path)
         for ranges in recipe.ranges.values():
@@ -64,14 +65,31 @@ def test_corrupted_scales_trip_the_gate(run, labelled, tmp_path, monkeypatch, fa
 
     monkeypatch.setattr(Recipe, "load", corrupted)
     (tmp_path / "out.onnx").write_text("old")
-    with pytest.raises(DetrtError, match=r"nothing was written: .*--int8-share 0\.75"):
+    with pytest.raises(DetrtError, match=r"nothing was written: .*int8_share.0\.75"):
         run(int8_share=1, data=labelled if labels else None)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
-def test_with_labels_the_gate_uses_ap_on_the_images_that_it_has_not_seen(run, labelled):
-    assert "AP (95% interval" in (evidence := run(data=labelled, max_drop=3).evidence)
-    assert "on 32 held-out frames" in evidence
+def test_with_labels_it_is_judged_by_ap_on_the_images_that_it_has_not_seen(run, labelled):
+    calibrated = run(data=labelled, max_drop=3)
+    assert (calibrated.judgement.by, calibrated.judgement.verdict) == ("ap", "passed")
+    assert re.search(r"AP \(95% interval .*\) on 32 held-out frames", str(calibrated))
+
+
+def test_after_a_refusal_a_higher_budget_repeats_no_work(tiny_onnx, labelled, tmp_path):
+    """In two processes, which order their sets differently."""
+
+    def command(max_drop):
+        arguments = [tiny_onnx, labelled.parent, "--frames", "50", "--max-drop", max_drop, "-o", tmp_path / "a.onnx"]
+        return subprocess.run([sys.executable, "-m", "detrt", "calibrate", *arguments], capture_output=True, text=True)
+
+    steps = "Running the original", "Collecting ranges", "Measuring the sensitivity", "Running the changed"
+    refused = command("0.0001")
+    assert "loses too much" in refused.stderr
+    assert [step for step in steps if step not in refused.stderr] == []
+    accepted = command("1")
+    assert accepted.returncode == 0, accepted.stderr
+    assert [step for step in steps if step in accepted.stderr] == []
 
 
 def test_too_few_detections_cannot_pass(run, tmp_path):
@@ -100,11 +118,11 @@ def test_a_useless_set_is_refused(run, tmp_path, image, message):
     ("options", "message"),
     [
         ({"target": "npu"}, "Choose tensorrt or cpu"),
-        ({"method": "minmax"}, "mse, percentile, entropy"),
+        ({"method": "minmax"}, "percentile, mse or entropy"),
         ({"int8_share": 80}, "up to 1"),
         ({"max_drop": float("nan")}, "above 0"),
         ({"frames": 3}, "Choose 10 to 4096"),
-        ({"source": "0"}, "--duration 60"),
+        ({"source": "0"}, "duration.60"),
     ],
 )
 def test_bad_options(run, options, message):

@@ -10,19 +10,19 @@ from types import SimpleNamespace
 import pytest
 
 from detrt import DetrtError, build_engine, evaluate, export_onnx, tune
-from detrt.api.models.stopwatch import Stopwatch
 from detrt.calibration.network import Network
 from detrt.core.errors import EngineError
+from detrt.evaluation.latency import PairedTiming, Stopwatch
+from detrt.evaluation.verdict import Baseline
 from detrt.graph.model import load_model, manifest_of
 from detrt.tuning import levers, trials
-from detrt.tuning.judging import held_out
 from tests.doubles import bindings
 from tests.support import shapes
 
 
 @pytest.fixture(scope="module", autouse=True)
 def short_ladders():
-    """Every rung that is traced takes seconds."""
+    """Every setting that is traced takes seconds."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(levers, "_PROPOSALS", [(100, 40)])
         patch.setattr(levers, "_SIZE_SHARES", [0.75])
@@ -49,6 +49,32 @@ def test_the_result_is_cheaper_and_within_the_budget(tuned, tiny_onnx, labelled)
     assert (result["frames"], result["held_out"]["frames"], result["held_out"]["by"]) == (48, 32, "ap")
     assert set(result["levers"]) == {"proposals", "RPN levels", "pyramid", "INT8", "input size", "low rank", "channels"}
     assert "Not timed, as the device is not at hand" in result["summary"][2]
+
+
+def test_export_passes_what_tune_chose_and_passed(tuned, tiny_model, labelled, tmp_path, caplog):
+    caplog.set_level(logging.INFO, "detrt")
+    chosen = tuned.result["chosen"]
+    assert tuned.result["held_out"]["verdict"] == "passed"
+    assert chosen.keys() & set(levers.FITTED)
+    same_data = {"calib": labelled.parent, "data": labelled, "max_drop": tuned.options["max_drop"]}
+    size = load_model(tuned.path)[1].canvas
+    manifest = export_onnx(tiny_model, tmp_path / "a.onnx", labels=shapes.LABELS, size=size, **chosen, **same_data)
+    assert manifest.levers == chosen
+    assert "on 32 held-out frames. That is within the budget of 3." in caplog.text
+
+
+def test_a_refused_export_repeats_no_work_under_a_higher_budget(tiny_model, labelled, scenes, tmp_path, caplog):
+    caplog.set_level(logging.INFO, "detrt")
+    path = tmp_path / "a.onnx"
+    harmful = {"pyramid_channels": 8, "prune": 0.1, "calib": labelled.parent, "check": scenes, "frames": 72}
+    steps = "Running the original", "Fitting --pyramid", "Measuring the sensitivity", "Running the changed"
+    with pytest.raises(DetrtError, match="loses too much"):
+        export_onnx(tiny_model, path, **harmful)
+    assert not path.exists()
+    assert [step for step in steps if step not in caplog.text] == []
+    caplog.clear()
+    assert export_onnx(tiny_model, path, max_drop=60, **harmful).levers == {"pyramid_channels": 8, "prune": 0.1}
+    assert [step for step in steps if step in caplog.text] == []
 
 
 def test_the_report_stands_alone_and_the_front_is_kept(tuned):
@@ -105,17 +131,17 @@ def test_a_latency_out_of_reach_writes_only_the_report(tiny_onnx, labelled, tmp_
 
 
 def test_a_choice_that_fails_on_the_unseen_frames_is_not_written(tiny_onnx, labelled, tmp_path, monkeypatch):
-    def with_one_detection_a_frame(gate, found, max_drop):
-        return held_out(gate, [each[:1] for each in found], max_drop)
+    def with_one_detection_a_frame(baseline, found, max_drop, real=Baseline.judge):
+        return real(baseline, [each[:1] for each in found], max_drop)
 
-    monkeypatch.setattr("detrt.api.tune.held_out", with_one_detection_a_frame)
+    monkeypatch.setattr(Baseline, "judge", with_one_detection_a_frame)
     with pytest.raises(DetrtError, match="beyond the budget"):
         tune(tiny_onnx, labelled, tmp_path / "a.onnx", time_limit=0.001)
     assert not (tmp_path / "a.onnx").exists()
 
 
 def test_a_latency_that_does_not_hold_when_timed_again_is_not_written(tiny_onnx, labelled, tmp_path, monkeypatch):
-    monkeypatch.setattr(Stopwatch, "time", lambda _, variant, rounds: (9.0 * rounds, 9.0 * rounds))
+    monkeypatch.setattr(Stopwatch, "time", lambda _, variant, rounds: PairedTiming(9.0 * rounds, 9.0 * rounds))
     with pytest.raises(DetrtError, match="Nothing held 10 ms"):
         tune(tiny_onnx, labelled, tmp_path / "a.onnx", max_latency=10, frames=50, time_limit=0.001)
 
@@ -125,9 +151,9 @@ def test_a_latency_that_does_not_hold_when_timed_again_is_not_written(tiny_onnx,
     [
         ({"max_drop": 1, "max_latency": 5}, "not both"),
         ({"max_drop": float("nan")}, "above 0"),
-        ({"target": "tpu"}, "--for is tpu"),
+        ({"target": "tpu"}, "target is tpu"),
         ({"target": "tensorrt", "max_latency": 5}, "needs the device"),
-        ({"size": (64, 64)}, "takes no --size"),
+        ({"size": (64, 64)}, "takes no size"),
         ({"frames": 10}, "at least 50 are needed"),
     ],
 )
@@ -143,17 +169,15 @@ def test_it_overwrites_no_input_and_takes_no_calibrated_model(tiny_onnx, tiny_in
         tune(tiny_int8, labelled, tmp_path / "a.onnx")
 
 
-def test_export_takes_the_same_levers_behind_a_gate(tiny_model, labelled, scenes, tmp_path):
+def test_export_takes_the_same_levers_and_refuses_what_cannot_be(tiny_model, labelled, scenes, tmp_path):
     path, chosen = (
         tmp_path / "a.onnx",
         {"proposals": 40, "rpn_skip": 1, "prune": 0.02, "low_rank": 0.02, "int8_share": 1},
     )
     fitting = {"calib": labelled.parent, "check": scenes, "target": "cpu"}
-    with pytest.raises(DetrtError, match="loses too much"):
-        export_onnx(tiny_model, path, pyramid_channels=8, prune=0.1, max_drop=0.1, **fitting)
     with pytest.raises(DetrtError, match="of this model can go"):
         export_onnx(tiny_model, path, prune=0.9, **fitting)
-    with pytest.raises(DetrtError, match="Add --calib"):
+    with pytest.raises(DetrtError, match="Add calib"):
         export_onnx(tiny_model, path, prune=0.1)
     assert not path.exists()
     manifest = export_onnx(tiny_model, path, max_drop=10, **chosen, **fitting)

@@ -76,7 +76,7 @@ def test_the_worst_blocks_per_multiply_add_stay_in_float_within_the_share():
 
 def test_frames_are_held_out_in_stretches_of_time():
     parts = split([range(200), range(1000, 1050)])
-    assert sorted([*parts.ranges, *parts.sensitivity, *parts.gate]) == [*range(200), *range(1000, 1050)]
+    assert sorted([*parts.ranges, *parts.sensitivity, *parts.held_out]) == [*range(200), *range(1000, 1050)]
     assert [len(part) for part in parts] == [125, 25, 100]
     assert parts.sensitivity == [*range(100, 120), *range(1025, 1030)]
     assert all(split([[number] for number in range(10)]))

@@ -17,8 +17,8 @@ from detrt.graph.qdq import remove_qdq
 from detrt.runtime.backend import detect_each
 from detrt.runtime.cpu import session
 from detrt.runtime.cpu.backend import CpuBackend
-from tests.calibration.lint import faults
 from tests.doubles import bindings
+from tests.support.qdq_lint import faults
 
 
 def agreement(case, candidate, tolerance):

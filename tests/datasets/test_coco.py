@@ -14,7 +14,7 @@ from detrt.video.sources.images import read_image, upright_size
 
 
 def dataset(categories):
-    return Dataset(Path("data.json"), {}, categories, [{"category_id": category} for category in categories])
+    return Dataset(Path("data.json"), {}, categories, [{"category_id": each, "iscrowd": 0} for each in categories])
 
 
 def test_classes_match_by_name_and_the_rest_are_reported(caplog):
@@ -100,6 +100,24 @@ def namesake(name, step):
     return change
 
 
+def every_box_twice(data):
+    data["annotations"] += [box | {"id": 1000 + number} for number, box in enumerate(data["annotations"])]
+
+
+def one_box_again_in_another_spelling(data):
+    box = data["annotations"][0]
+    x, y, w, h = box["bbox"]
+    data["annotations"].append(box | {"image_id": float(box["image_id"]), "bbox": [x + w, y + h, -w, -h]})
+
+
+def crowds(categories):
+    def change(data):
+        for box in data["annotations"]:
+            box["iscrowd"] = int(box["category_id"] in categories)
+
+    return change
+
+
 def float_ids(data):
     for box in data["annotations"]:
         box.update(image_id=float(box["image_id"]), category_id=f"{box['category_id']}.0")
@@ -112,6 +130,8 @@ def float_ids(data):
         (namesake(" squ are\u00a0", 3), "count as one"),
         (namesake("Square", None), ""),
         (float_ids, ""),
+        (every_box_twice, "320 of the 640 boxes in"),
+        (one_box_again_in_another_spelling, "1 of the 321 boxes in"),
         (each_name("/data/set/images/{}"), ""),
         (each_name("C:\\Users\\me\\{}"), ""),
         (each_name("../upload/{}"), ""),
@@ -138,6 +158,7 @@ def test_the_same_labels_saved_another_way_read_the_same(labelled, tmp_path, cap
         (each_box(lambda x, y, w, h: [-1, -1, -1, -1], 400), "negative width"),
         (each_box(lambda *box: [3 * side for side in box]), "outside their images"),
         (lambda data: data["images"][1].update(file_name="day 2/00.png"), "both would be"),
+        (crowds({7, 8, 9}), "no boxes to compare with: all 320 are marked iscrowd"),
     ],
 )
 def test_impossible_labels_are_refused_with_the_cause(labelled, tmp_path, change, cause):
@@ -167,3 +188,19 @@ def test_what_is_left_out_is_named_and_counted(labelled, tmp_path, caplog):
     assert loaded.left_out(loaded.category_ids(["background", "square", "disc", "triangle"])) == {"star": 3}
     assert "star (3 boxes)" in caplog.text
     assert "55 (1 box)" in caplog.text
+
+
+def test_the_same_box_in_another_category_is_no_duplicate(labelled, tmp_path):
+    def change(data):
+        box = data["annotations"][0]
+        data["annotations"].append(box | {"category_id": 7 if box["category_id"] != 7 else 8})
+
+    assert len(rewritten(labelled, tmp_path, change).annotations) == 321
+
+
+def test_a_class_with_only_crowds_has_no_boxes(labelled, tmp_path, caplog):
+    loaded = rewritten(labelled, tmp_path, crowds({9}))
+    assert loaded.category_ids(["background", "square", "disc", "triangle"]) == {2: 8, 3: 7}
+    assert "leaves them out: square" in caplog.text
+    with pytest.raises(DetrtError, match="other than crowds"):
+        loaded.category_ids(["background", "square"])

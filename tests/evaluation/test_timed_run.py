@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from detrt.core.detections import Detections
-from detrt.evaluation import timed_run as trial
+from detrt.evaluation import timed_run
 from detrt.evaluation.sensors.monitor import Monitor
 
 
@@ -14,7 +14,10 @@ class Machine:
     """Takes 10 ms over a batch, but only when it is waited for."""
 
     def __init__(self, batch):
-        self.now, self.manifest, self.arrivals = 0.0, SimpleNamespace(batch=batch), []
+        self.now = 0.0
+        self.manifest = SimpleNamespace(batch=batch, canvas=(8, 8))
+        self.description = "a clock"
+        self.arrivals = []
 
     def perf_counter(self):
         return self.now
@@ -36,8 +39,9 @@ class Machine:
     [(1, 1, 10, 10, True), (1, 3, 20, 30, True), (1, 5, 30, 50, False), (4, 5, 10, 20, True)],
 )
 def test_streams_wait_for_each_other_unless_they_share_a_batch(monkeypatch, batch, streams, p50, p99, holds):
-    monkeypatch.setattr(trial, "time", machine := Machine(batch))
-    timed = trial.TimedRun(machine, [np.zeros((8, 8, 3), np.uint8)], 25, streams, Monitor(None))
+    machine = Machine(batch)
+    monkeypatch.setattr(timed_run, "time", machine)
+    timed = timed_run.TimedRun(machine, [np.zeros((8, 8, 3), np.uint8)], 25, streams, Monitor(None))
     timed.round(5)
     result = timed.summary()
     assert (result["frame_to_boxes_ms"]["p50"], result["frame_to_boxes_ms"]["p99"]) == pytest.approx((p50, p99))

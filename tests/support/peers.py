@@ -53,9 +53,10 @@ def interleave(
     notes: Mapping[str, str] | None = None,
 ) -> None:
     """Prints each contender's time per frame. They take turns on every frame, in a rotating order."""
-    names, times = list(contenders), take_turns(contenders, frames, warm_up)
+    times = take_turns(contenders, frames, warm_up)
+    first_median = statistics.median(next(iter(times.values())))
     for name, samples in times.items():
         median = statistics.median(samples)
-        ratio = median / statistics.median(times[names[0]])
-        print(f"  {name:52} {median:9.3f} ms  ({min(samples):.3f} to {max(samples):.3f})  {ratio:.2f}x", end="  ")
-        print((notes or {}).get(name, ""), flush=True)
+        spread = f"({min(samples):.3f} to {max(samples):.3f})"
+        note = (notes or {}).get(name, "")
+        print(f"  {name:52} {median:9.3f} ms  {spread}  {median / first_median:.2f}x  {note}", flush=True)

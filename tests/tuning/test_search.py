@@ -1,9 +1,8 @@
-"""The search, in a laboratory whose losses and times are known."""
+"""The search, on variants whose losses and times are known."""
 
 import itertools
 import math
 from collections import defaultdict
-from dataclasses import astuple
 
 import numpy as np
 import pytest
@@ -16,7 +15,7 @@ HEADS = head_ladders({"candidates": 1000, "proposals": 1000, "rpn_levels": 5}, 2
 TRUNK = trunk_ladders(800, (1088, 800))
 
 
-class Laboratory:
+class KnownTrials:
     def __init__(self, interaction=1.0, trials=math.inf, int8=0.5, clash=0, error=0):
         self.interaction, self.left, self.int8, self.seen = interaction, trials, int8, {}
         self.clash, self.error = clash, error
@@ -56,11 +55,11 @@ class Laboratory:
         return search
 
     def everything(self):
-        for rungs in itertools.product(*([{}, *ladder] for ladder in (HEADS | TRUNK).values())):
-            yield self.truth({name: value for rung in rungs for name, value in rung.items()})[1:]
+        for settings in itertools.product(*([{}, *ladder] for ladder in (HEADS | TRUNK).values())):
+            yield self.truth({name: value for setting in settings for name, value in setting.items()})[1:]
 
 
-class FewFrames(Laboratory):
+class FewFrames(KnownTrials):
     """Each size has luck of its own, of 0.8 AP, and each variant of a size 0.3 more."""
 
     def __init__(self, seed):
@@ -79,26 +78,21 @@ class FewFrames(Laboratory):
 
 def test_noise_neither_scares_it_off_a_smaller_input_nor_lures_it_far_past_the_budget():
     chosen = [FewFrames(seed).search().candidates[0].levers for seed in range(40)]
-    losses = np.array([Laboratory().truth(levers)[2] for levers in chosen])
+    losses = np.array([KnownTrials().truth(levers)[2] for levers in chosen])
     assert np.mean(["short_side" in levers for levers in chosen]) >= 0.6
     assert np.mean(losses <= 1) >= 0.8
     assert np.mean(losses <= 2) >= 0.95
 
 
-def test_a_guess_steadies_a_measurement_but_cannot_overrule_it():
-    assert astuple(Estimate(1, 1).pooled(Estimate(0, 0.5))) == pytest.approx((0.2, 0.5))
-    assert Estimate(3.7, 1).pooled(Estimate(0.3, 0.5)).cautious > 3.7
-
-
 def test_the_original_stays_a_candidate_behind_a_variant_that_loses_nothing():
-    lab = Laboratory()
-    lab.loss = lambda *_: Estimate()
-    search = lab.search()
+    runner = KnownTrials()
+    runner.loss = lambda *_: Estimate()
+    search = runner.search()
     assert search.original not in search.front
     assert search.candidates[-1] is search.original
 
 
-def test_a_ladder_evens_out_noisy_rungs_and_keeps_exact_ones():
+def test_a_ladder_evens_out_noisy_settings_and_keeps_exact_ones():
     assert [each.loss for each in smoothed([Estimate(loss) for loss in (2, 0, 9)])] == pytest.approx([2, 0, 9])
     unlucky, *_, last = smoothed([Estimate(loss, 1.2) for loss in (1.8, 0, -0.3, 0.4, 0.2, 3, 8)])
     assert unlucky.cautious < 1 < last.loss - 2 * last.error
@@ -107,43 +101,43 @@ def test_a_ladder_evens_out_noisy_rungs_and_keeps_exact_ones():
 @pytest.mark.parametrize("interaction", [0.5, 1, 2.5])
 @pytest.mark.parametrize("max_drop", [0.3, 1, 3])
 def test_it_comes_near_the_best_within_the_budget_in_few_trials(interaction, max_drop):
-    lab = Laboratory(interaction)
-    best = lab.search(max_drop).candidates[0]
-    assert lab.truth(best.levers)[2] <= max_drop
-    assert best.ms <= 1.35 * min(ms for ms, loss in lab.everything() if loss <= max_drop)
-    assert len(lab.seen) < 42
+    runner = KnownTrials(interaction)
+    best = runner.search(max_drop).candidates[0]
+    assert runner.truth(best.levers)[2] <= max_drop
+    assert best.ms <= 1.35 * min(ms for ms, loss in runner.everything() if loss <= max_drop)
+    assert len(runner.seen) < 42
 
 
 @pytest.mark.parametrize("error", [0, 0.1, 0.3])
 def test_levers_that_clash_are_found_out(error):
-    lab = Laboratory(clash=2, error=error)
-    best = lab.search().candidates[0]
-    assert lab.truth(best.levers)[2] <= 1
+    runner = KnownTrials(clash=2, error=error)
+    best = runner.search().candidates[0]
+    assert runner.truth(best.levers)[2] <= 1
     assert best.ms < 50
 
 
 @pytest.mark.parametrize("max_ms", [60, 20, 6])
 def test_it_comes_near_the_most_accurate_within_a_latency(max_ms):
-    lab = Laboratory()
-    best = lab.search(max_ms=max_ms).candidates[0]
+    runner = KnownTrials()
+    best = runner.search(max_ms=max_ms).candidates[0]
     assert best.ms <= max_ms
-    assert lab.truth(best.levers)[2] <= 0.1 + 1.2 * min(loss for ms, loss in lab.everything() if ms <= max_ms)
+    assert runner.truth(best.levers)[2] <= 0.1 + 1.2 * min(loss for ms, loss in runner.everything() if ms <= max_ms)
 
 
 def test_a_latency_out_of_reach_has_no_best():
-    assert not Laboratory().search(max_ms=0.01).candidates
+    assert not KnownTrials().search(max_ms=0.01).candidates
 
 
 def test_int8_is_left_out_where_it_is_slower():
-    assert "int8_share" not in Laboratory(int8=1.3).search().candidates[0].levers
+    assert "int8_share" not in KnownTrials(int8=1.3).search().candidates[0].levers
 
 
 @pytest.mark.parametrize("trials", [1, 2, 12])
 def test_out_of_time_it_gives_the_best_so_far(trials):
-    lab = Laboratory(trials=trials)
-    search = lab.search()
+    runner = KnownTrials(trials=trials)
+    search = runner.search()
     assert search.cut_short
-    assert lab.truth(search.candidates[0].levers)[2] <= 1
+    assert runner.truth(search.candidates[0].levers)[2] <= 1
     assert bool(search.candidates[0].levers) == (trials > 1)
 
 

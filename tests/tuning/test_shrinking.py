@@ -19,8 +19,8 @@ from detrt.tuning.bundles import resizable_groups, second_moments
 from detrt.tuning.pruning import Ranking, prunable, pruned
 from detrt.tuning.pyramid import pyramid_of
 from detrt.tuning.shrinker import Shrinker
-from tests.calibration.lint import faults
 from tests.support import oracles
+from tests.support.qdq_lint import faults
 
 
 @pytest.fixture(scope="module")

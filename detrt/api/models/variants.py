@@ -15,7 +15,7 @@ from detrt.core.files import sha256
 from detrt.core.options import Paths, as_list
 from detrt.engines.sidecar import Sidecar
 from detrt.evaluation.checks import CheckFailedError
-from detrt.evaluation.gate import UnjudgedError
+from detrt.evaluation.verdict import UnjudgedError
 from detrt.graph.model import load_model
 from detrt.runtime.backend import ProfiledBackend
 
@@ -24,11 +24,17 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Variant:
+    """One model at one precision."""
+
     name: str
     precision: str
     kind: str  # of back end
     path: Path
     refused: str | None = None  # why a check would not let it be made
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} {self.precision}"
 
     def open(self) -> ProfiledBackend:
         return open_backend(self.path, self.kind)
@@ -48,22 +54,36 @@ def variants_of(
     for model in dict.fromkeys(models):
         kind = choose_backend(model, backend)
         path = file_for(model, frame, canvas)
-        if is_engine(path):
-            variants.append(Variant(str(model), Sidecar.load(path).precision, kind, path))
-        elif placed := load_model(path)[1].quantization:
-            if placed.target != kind:
-                log.warning("%s was calibrated for %s, so its time here says nothing of INT8.", model, placed.target)
-            variants.append(Variant(str(model), "int8", kind, path))
+        settled = _with_own_precision(str(model), kind, path)
+        if settled:
+            if precisions and settled.precision not in precisions:
+                log.warning("%s is %s already, whatever --precision says.", model, settled.precision.upper())
+            variants.append(settled)
+        elif precisions:
+            available = _available_precisions(str(model), precisions, kind)
+            variants += [_make(str(model), precision, kind, path, calib) for precision in available]
         else:
-            if kind == "cpu" and "fp16" in precisions:
-                log.warning("The CPU back end has no FP16, so %s is timed at FP32 in its place.", model)
-            wanted = ("fp32" if (kind, each) == ("cpu", "fp16") else each for each in precisions)
-            variants += [_make(str(model), each, kind, path, calib) for each in dict.fromkeys(wanted)]
-            if not precisions:
-                variants.append(_as_run_would(str(model), kind, path))
-        if precisions and variants[-1].precision not in (*precisions, "fp32" if kind == "cpu" else None):
-            log.warning("%s is %s already, whatever --precision says.", model, variants[-1].precision.upper())
+            variants.append(_as_run_would(str(model), kind, path))
     return variants
+
+
+def _with_own_precision(name: str, kind: str, path: Path) -> Variant | None:
+    """The variant that an engine or a calibrated file is. None for any other file."""
+    if is_engine(path):
+        return Variant(name, Sidecar.load(path).precision, kind, path)
+    quantization = load_model(path)[1].quantization
+    if quantization is None:
+        return None
+    if quantization.target != kind:
+        log.warning("%s was calibrated for %s, so its time here says nothing of INT8.", name, quantization.target)
+    return Variant(name, "int8", kind, path)
+
+
+def _available_precisions(name: str, wanted: Sequence[str], kind: str) -> list[str]:
+    if kind == "cpu" and "fp16" in wanted:
+        log.warning("The CPU back end has no FP16, so %s is timed at FP32 in its place.", name)
+        wanted = ["fp32" if precision == "fp16" else precision for precision in wanted]
+    return list(dict.fromkeys(wanted))
 
 
 def _as_run_would(name: str, kind: str, path: Path) -> Variant:
@@ -85,13 +105,12 @@ def _make(name: str, precision: str, kind: str, path: Path, calib: Paths) -> Var
 def _calibrated(model: Path, sources: Sequence[str | Path], target: str) -> Path:
     if not sources:
         raise DetrtError(f"INT8 needs frames to calibrate {model.name} on. Add --calib SOURCE.")
-    files = [
-        file for source in map(Path, sources) for file in (sorted(source.iterdir()) if source.is_dir() else [source])
-    ]
-    content = [sha256(file) for file in files if file.is_file()]
-    key = sha256(model), content, target
-    return cached(
-        f"{model.stem.lstrip('.')}.int8.onnx",
-        key,
-        lambda path: log.info("%s", calibrate(model, sources, path, target=target)),
-    )
+    files = []
+    for source in map(Path, sources):
+        files += sorted(source.iterdir()) if source.is_dir() else [source]
+    key = sha256(model), [sha256(file) for file in files if file.is_file()], target
+
+    def make(path: Path) -> None:
+        log.info("%s", calibrate(model, sources, path, target=target))
+
+    return cached(f"{model.stem.lstrip('.')}.int8.onnx", key, make)

@@ -18,27 +18,44 @@ def _text(path: Path) -> str:
 
 
 def _number(path: Path | None, unit: float = 1) -> float | None:
-    return int(text) / unit if path and re.fullmatch(r"-?\d+", text := _text(path)) else None
+    text = _text(path) if path else ""
+    return int(text) / unit if re.fullmatch(r"-?\d+", text) else None
+
+
+def _gpu_temperature_file(classes: Path) -> Path | None:
+    for zone_type in classes.glob("thermal/thermal_zone*/type"):
+        if _text(zone_type).lower().startswith("gpu"):
+            return zone_type.with_name("temp")
+    return None
+
+
+def _rail_label_files(classes: Path) -> dict[str, Path]:
+    """Those of the rails that add up to this module's power, by the rail's name."""
+    labels = {_text(path): path for path in classes.glob("hwmon/*/in[0-9]_label")}
+    for names in _RAILS:
+        if all(name in labels for name in names):
+            return {name: labels[name] for name in names}
+    return {}
+
+
+def _throttle_state_files(classes: Path) -> list[Path]:
+    """Those of the cooling devices that work by slowing a clock."""
+    types = classes.glob("thermal/cooling_device*/type")
+    return [path.with_name("cur_state") for path in types if re.match(r"devfreq|cpufreq|.*throttle-alert", _text(path))]
 
 
 class Jetson:
     def __init__(self, root: Path = Path("/")) -> None:
-        self._root, classes = root, root / "sys/class"
+        self._root = root
+        classes = root / "sys/class"
         self._clock = min(classes.glob("devfreq/*gpu*/cur_freq"), default=None)
-        zones = (path for path in classes.glob("thermal/thermal_zone*/type") if _text(path).lower().startswith("gpu"))
-        self._heat = next((path.with_name("temp") for path in zones), None)
-        labels = {_text(path): path for path in classes.glob("hwmon/*/in[0-9]_label")}
-        names = next((names for names in _RAILS if labels.keys() >= set(names)), ())
-        self._rails = {name: labels[name] for name in names}
-        self._coolers = [
-            path.with_name("cur_state")
-            for path in classes.glob("thermal/cooling_device*/type")
-            if re.match(r"devfreq|cpufreq|.*throttle-alert", _text(path))
-        ]
-        self._events = {path: _number(path) for path in classes.glob("hwmon/*/oc[0-9]_event_cnt")}
+        self._temperature = _gpu_temperature_file(classes)
+        self._rails = _rail_label_files(classes)
+        self._throttles = _throttle_state_files(classes)
+        self._over_current_counts = {path: _number(path) for path in classes.glob("hwmon/*/oc[0-9]_event_cnt")}
 
     def power_modes(self) -> dict[str, str]:
-        """Their names, by the number that nvpmodel takes."""
+        """The names of the power modes, by the number that nvpmodel takes."""
         return dict(re.findall(r"(?m)^< POWER_MODEL ID=(\d+) NAME=(\S+)", _text(self._root / "etc/nvpmodel.conf")))
 
     def facts(self) -> dict[str, str | None]:
@@ -53,24 +70,36 @@ class Jetson:
 
     def read(self) -> Reading:
         memory = host_memory(self._root)
-        causes = {"heat" for path in self._coolers if _number(path)}
-        causes |= {"over-current" for path, count in self._events.items() if _number(path) != count}
         return Reading(
-            _number(self._clock, 1e6),
-            _number(self._heat, 1000),
-            self._watts(),
-            (memory["MemTotal"] - memory["MemAvailable"]) / 1e6 if memory else None,
-            frozenset(causes) if self._coolers or self._events else None,
+            megahertz=_number(self._clock, 1e6),
+            celsius=_number(self._temperature, 1000),
+            watts=self._watts(),
+            megabytes=(memory["MemTotal"] - memory["MemAvailable"]) / 1e6 if memory else None,
+            throttling=self._throttling(),
         )
 
+    def _throttling(self) -> frozenset[str] | None:
+        if not (self._throttles or self._over_current_counts):
+            return None
+        causes = set()
+        if any(_number(path) for path in self._throttles):
+            causes.add("heat")
+        if any(_number(path) != at_start for path, at_start in self._over_current_counts.items()):
+            causes.add("over-current")
+        return frozenset(causes)
+
     def _watts(self) -> float | None:
+        if not self._rails:
+            return None
         total = 0.0
         for label in self._rails.values():
-            volts, amperes = (_number(label.with_name(f"{kind}{label.name[2]}_input"), 1000) for kind in ("in", "curr"))
+            channel = label.name.removeprefix("in").removesuffix("_label")
+            volts = _number(label.with_name(f"in{channel}_input"), 1000)
+            amperes = _number(label.with_name(f"curr{channel}_input"), 1000)
             if volts is None or amperes is None:
                 return None
             total += volts * amperes
-        return total if self._rails else None
+        return total
 
     def joules(self) -> float | None:
         return None

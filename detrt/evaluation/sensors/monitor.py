@@ -3,12 +3,13 @@
 import statistics
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from detrt.cuda.machine import is_jetson, open_driver
+from detrt.evaluation.results import ClockRange, HardwareFigures
 from detrt.evaluation.sensors.jetson import Jetson
 from detrt.evaluation.sensors.nvml import Nvml
 from detrt.evaluation.sensors.reading import Reading, Sensors
@@ -32,45 +33,65 @@ class Monitor:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        if (sensors := self.sensors) is None:
+        sensors = self.sensors
+        if sensors is None:
             self.joules = None
             yield
             return
-        readings, stop = list[Reading](), threading.Event()
-
-        def watch() -> None:
-            while not stop.wait(_SECONDS_BETWEEN_READINGS):
-                readings.append(sensors.read())
-
-        thread, began, before = threading.Thread(target=watch, daemon=True), time.perf_counter(), sensors.joules()
-        thread.start()
-        try:
+        began = time.perf_counter()
+        counter_before = sensors.joules()
+        with _reading_regularly(sensors) as readings:
             yield
-            seconds, after = time.perf_counter() - began, sensors.joules()
-        finally:
-            stop.set()
-            thread.join()
-        readings = readings or [sensors.read()]
+            seconds = time.perf_counter() - began
+            counter_after = sensors.joules()
         self.readings += readings
-        watts = [reading.watts for reading in readings if reading.watts is not None]
-        spent: float | None
-        if before is not None and after is not None:
-            spent = after - before
+        if counter_before is None or counter_after is None:
+            self._add_energy(_joules_from_power(readings, seconds))
         else:
-            spent = statistics.fmean(watts) * seconds if watts else None
-        self.joules = None if spent is None or self.joules is None else self.joules + spent
+            self._add_energy(counter_after - counter_before)
 
-    def summary(self, frames: int) -> dict[str, Any]:
-        def known(name: str) -> list[Any]:
-            return [value for reading in self.readings if (value := getattr(reading, name)) is not None]
+    def _add_energy(self, joules: float | None) -> None:
+        """One stretch that is unknown makes the sum unknown."""
+        self.joules = None if joules is None or self.joules is None else self.joules + joules
 
-        clocks, causes = known("megahertz"), known("throttling")
-        return {
-            "clock_mhz": {"min": min(clocks), "median": statistics.median(clocks), "max": max(clocks)}
-            if clocks
-            else None,
-            "peak_celsius": max(known("celsius"), default=None),
-            "throttling": sorted(frozenset().union(*causes)) if causes else None,
-            "peak_gpu_mb": max(known("megabytes"), default=None),
-            "joules_per_frame": None if self.joules is None else self.joules / frames,
-        }
+    def summary(self, frames: int) -> HardwareFigures:
+        clocks = self._known("megahertz")
+        causes = self._known("throttling")
+        clock_range = ClockRange(min=min(clocks), median=statistics.median(clocks), max=max(clocks)) if clocks else None
+        return HardwareFigures(
+            clock_mhz=clock_range,
+            peak_celsius=max(self._known("celsius"), default=None),
+            throttling=sorted(frozenset().union(*causes)) if causes else None,
+            peak_gpu_mb=max(self._known("megabytes"), default=None),
+            joules_per_frame=None if self.joules is None else self.joules / frames,
+        )
+
+    def _known(self, quantity: str) -> list[Any]:
+        values = (getattr(reading, quantity) for reading in self.readings)
+        return [value for value in values if value is not None]
+
+
+@contextmanager
+def _reading_regularly(sensors: Sensors) -> Iterator[list[Reading]]:
+    """A list that a thread fills until the block ends. It then has at least one reading."""
+    readings: list[Reading] = []
+    stop = threading.Event()
+
+    def read_until_stopped() -> None:
+        while not stop.wait(_SECONDS_BETWEEN_READINGS):
+            readings.append(sensors.read())
+
+    thread = threading.Thread(target=read_until_stopped, daemon=True)
+    thread.start()
+    try:
+        yield readings
+    finally:
+        stop.set()
+        thread.join()
+    if not readings:
+        readings.append(sensors.read())
+
+
+def _joules_from_power(readings: Sequence[Reading], seconds: float) -> float | None:
+    watts = [reading.watts for reading in readings if reading.watts is not None]
+    return statistics.fmean(watts) * seconds if watts else None

@@ -23,24 +23,30 @@ class Nvml:
             return None
 
     def _get(self, name: str, *args: Any) -> Any:
-        return None if self._gpu is None else self._ask(getattr(self._api, f"nvmlDeviceGet{name}"), self._gpu, *args)
+        """The answer of nvmlDeviceGet`name` for this GPU, or None."""
+        if self._gpu is None:
+            return None
+        return self._ask(getattr(self._api, f"nvmlDeviceGet{name}"), self._gpu, *args)
 
     def facts(self) -> dict[str, str | None]:
-        limit = self._get("EnforcedPowerLimit")
+        milliwatts = self._get("EnforcedPowerLimit")
         return {
             "driver": self._ask(self._api.nvmlSystemGetDriverVersion),
-            "power_mode": limit and f"{limit / 1000:.0f} W limit",
+            "power_mode": f"{milliwatts / 1000:.0f} W limit" if milliwatts else None,
             "energy_of": "the graphics card",
         }
 
     def read(self) -> Reading:
-        power, memory, reasons = map(self._get, ("PowerUsage", "MemoryInfo", "CurrentClocksEventReasons"))
+        milliwatts = self._get("PowerUsage")
+        memory = self._get("MemoryInfo")
+        reasons = self._get("CurrentClocksEventReasons")
+        causes = None if reasons is None else frozenset(cause for bit, cause in _CAUSES.items() if reasons & bit)
         return Reading(
-            self._get("ClockInfo", self._api.NVML_CLOCK_SM),
-            self._get("Temperature", self._api.NVML_TEMPERATURE_GPU),
-            power and power / 1000,
-            None if memory is None else memory.used / 1e6,
-            None if reasons is None else frozenset(cause for bit, cause in _CAUSES.items() if reasons & bit),
+            megahertz=self._get("ClockInfo", self._api.NVML_CLOCK_SM),
+            celsius=self._get("Temperature", self._api.NVML_TEMPERATURE_GPU),
+            watts=None if milliwatts is None else milliwatts / 1000,
+            megabytes=None if memory is None else memory.used / 1e6,
+            throttling=causes,
         )
 
     def joules(self) -> float | None:
