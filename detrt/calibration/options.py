@@ -20,7 +20,7 @@ class TargetOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class VerdictOptions(Options):
-    max_drop: Annotated[float, Option("AP", "Refuse a result that loses more than this.", positive())] = 1.0
+    max_drop: Annotated[float, Option("AP", "Refuse a result that clearly loses more than this.", positive())] = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -37,7 +37,7 @@ def test_only_a_failed_model_is_refused(labelled, by):
     damaged = noisy_detections(1, missing=0.3)
     failed = baseline.judge(damaged, 1)
     assert (failed.by, failed.frames) == (by, 80)
-    with pytest.raises(CheckFailedError, match="It loses too much.*beyond the budget of 1"):
+    with pytest.raises(CheckFailedError, match=r"It loses too much.*beyond the budget of 1"):
         failed.refuse_if_failed("It", "Mend it.")
 
     borderline = baseline.judge(damaged, -failed.change.ap)
