@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from detrt import DetrtError, evaluate
+from detrt.api.arguments import RunArguments
 from detrt.api.run import run
 from detrt.datasets.coco_ids import IdsFromLabels, IdsFromNames
 from detrt.video.capture.settings import SourceSettings
@@ -35,7 +36,8 @@ def test_pycocotools_scores_the_results_as_eval_does(labelled, tmp_path):
         box.update(id=number, image_id=ids[box["image_id"]], category_id=box["category_id"] - 7)
         box.update(area=box["bbox"][2] * box["bbox"][3], iscrowd=0)
     (labels := tmp_path / "labels.json").write_text(json.dumps(content))
-    run(MODEL, [str(labelled.parent)], [tmp_path / "out.json"], False, ids=labels, backend="cpu")
+    outputs = [tmp_path / "out.json"]
+    run(RunArguments(model=MODEL, sources=[str(labelled.parent)], outputs=outputs, ids=labels, backend="cpu"))
     ap = pycocotools_stats(content, json.loads((tmp_path / "out.json").read_text()))[0]
     assert 1 < ap == pytest.approx(evaluate(MODEL, labelled, backend="cpu")["ap"], abs=0.2)  # rounded scores tie
 

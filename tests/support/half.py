@@ -27,7 +27,7 @@ def simulate_half(model: onnx.ModelProto) -> onnx.ModelProto:
             node.attribute[0].i = TensorProto.FLOAT
         name = node.output[0]
         if name in rounded:
-            node.output[0] = f"{name}_exact"
+            node.name = node.output[0] = f"{name}_exact"
             as_half = writer.add("Cast", node.output[0], output=f"{name}_rounded", to=TensorProto.FLOAT16)
             writer.add("Cast", as_half, output=name, to=TensorProto.FLOAT)
     writer.finish()
