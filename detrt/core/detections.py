@@ -68,6 +68,7 @@ class Detections:
     class_names: Sequence[str] = field(default=(), repr=False)  # the model's labels, indexed by class id
     segments: Segments | None = field(default=None, repr=False)  # from a panoptic model
     exact: bool = True  # false if a plugin-free engine ran out of NMS passes on this frame
+    tracker_id: NDArray[np.int32] | None = None  # [N], from 1; None without tracking
 
     def __len__(self) -> int:
         return len(self.confidence)
@@ -80,9 +81,14 @@ class Detections:
                 "np.isin(found.labels, ['cup', 'bowl'])."
             )
         rows = np.arange(len(self.confidence))[index].ravel()
-        segments = self.segments.take(rows) if self.segments else None
         return Detections(
-            self.xyxy.take(rows, 0), self.confidence[rows], self.class_id[rows], self.class_names, segments, self.exact
+            self.xyxy.take(rows, 0),
+            self.confidence[rows],
+            self.class_id[rows],
+            self.class_names,
+            self.segments.take(rows) if self.segments else None,
+            self.exact,
+            None if self.tracker_id is None else self.tracker_id[rows],
         )
 
     @property
@@ -110,6 +116,9 @@ class Detections:
         if self.segments:
             for record, segment in zip(records, self.segments.id.tolist(), strict=True):
                 record["segment_id"] = segment
+        if self.tracker_id is not None:
+            for record, tracker_id in zip(records, self.tracker_id.tolist(), strict=True):
+                record["tracker_id"] = tracker_id
         return records
 
     def to_supervision(self) -> Any:
@@ -122,15 +131,18 @@ class Detections:
             mask=self.segments.masks() if self.segments else None,
             confidence=self.confidence.copy(),
             class_id=self.class_id.astype(int),
+            tracker_id=None if self.tracker_id is None else self.tracker_id.astype(int),
             data={"class_name": np.array(self.labels, str)},
         )
 
     @classmethod
     def from_records(cls, records: Sequence[dict[str, Any]], class_names: Sequence[str]) -> "Detections":
-        """The reverse of `to_records`, without segments."""
+        """The reverse of `to_records`, without segments. An empty list gives no `tracker_id`."""
+        is_tracked = bool(records) and "tracker_id" in records[0]
         return cls(
             np.array([record["xyxy"] for record in records], np.float32).reshape(-1, 4),
             np.array([record["confidence"] for record in records], np.float32),
             np.array([record["class_id"] for record in records], np.int32),
             class_names,
+            tracker_id=np.array([record["tracker_id"] for record in records], np.int32) if is_tracked else None,
         )
