@@ -136,8 +136,8 @@ class RunArguments(DetectorOptions, SourceOptions):
         Sequence[File],
         Option(
             "FILE",
-            "An .mp4, .jsonl, .json (COCO) or image file, a folder/, or - for JSON Lines on stdout. "
-            "Takes {source}, {time} and {frame}.",
+            "An .mp4, .jsonl, .json (COCO), .txt (MOTChallenge) or image file, a folder/, "
+            "or - for JSON Lines on stdout. Takes {source}, {time} and {frame}.",
             flags=_OUTPUT,
             repeated=True,
         ),

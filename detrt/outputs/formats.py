@@ -1,4 +1,4 @@
-"""What a file of results holds: JSON Lines, COCO results or text."""
+"""What a file of results holds: JSON Lines, COCO or MOTChallenge results, or text."""
 
 import json
 from abc import ABC, abstractmethod
@@ -59,6 +59,8 @@ class JsonLines(Format):
         if frame.utc:
             line["utc"] = frame.utc.isoformat(timespec="milliseconds").replace("+00:00", "Z")
         line |= {"width": width, "height": height, "detections": result.found.to_records()}
+        if result.found.tracker_id is not None:
+            line["detected"] = result.detected
         if not result.found.exact:
             line["exact"] = False
         if result.found.segments:
@@ -105,6 +107,19 @@ class CocoResults(Format):
         self.append(b"[]\n" if self._is_empty else b"\n]\n")
 
 
+class MotResults(Format):
+    """MOTChallenge's result format: a line for each box of each track, with frames counted from 1."""
+
+    def write(self, result: Result, source: Source) -> None:
+        frame = result.frame.index + 1
+        text = ""
+        for record in result.found.to_records():
+            x1, y1, x2, y2 = record["xyxy"]
+            box = f"{x1:.2f},{y1:.2f},{x2 - x1:.2f},{y2 - y1:.2f}"
+            text += f"{frame},{record['tracker_id']},{box},{record['confidence']:.5f},-1,-1,-1\n"
+        self.append(text.encode())
+
+
 class Text(Format):
     """For a person at a terminal."""
 
@@ -112,7 +127,10 @@ class Text(Format):
         frame = result.frame
         found = result.found
         text = f"{frame.source} frame {frame.index}: {len(found)} found\n"
-        for label, confidence, box in zip(found.labels, found.confidence, found.xyxy, strict=True):
+        names: list[str] = found.labels
+        if found.tracker_id is not None:
+            names = [f"{label} #{tracker_id}" for label, tracker_id in zip(names, found.tracker_id, strict=True)]
+        for name, confidence, box in zip(names, found.confidence, found.xyxy, strict=True):
             corners = ", ".join(f"{value:.0f}" for value in box)
-            text += f"  {label} {confidence:.2f} [{corners}]\n"
+            text += f"  {name} {confidence:.2f} [{corners}]\n"
         self.append(text.encode(errors="surrogateescape"))

@@ -31,6 +31,12 @@ def class_colour(class_id: int) -> Colour:
     return round(255 * blue), round(255 * green), round(255 * red)
 
 
+def colours_of(found: Detections) -> list[Colour]:
+    """Each detection's colour: that of its track if it has one, else that of its class."""
+    ids = found.class_id if found.tracker_id is None else found.tracker_id
+    return [class_colour(id_) for id_ in ids.tolist()]
+
+
 @lru_cache(maxsize=1024)
 def _shades(colour: Colour) -> Image:
     """From the colour to the letters' near-black: [256, 1, 3]."""
@@ -51,6 +57,13 @@ def _label_text(label: str, class_id: int) -> str:
     if len(text) > _LONGEST_LABEL:
         text = f"{text[: _LONGEST_LABEL - 3]}..."
     return text if drawable(text) else f"class {class_id}"
+
+
+def _second_words(found: Detections) -> list[str]:
+    """What follows each label: its track's id if it has one, else its confidence."""
+    if found.tracker_id is None:
+        return [f"{percent:.0f}%" for percent in (100 * found.confidence).tolist()]
+    return [f"#{tracker_id}" for tracker_id in found.tracker_id.tolist()]
 
 
 def _tag(words: Iterable[str], colour: Colour, height: int) -> Image:
@@ -123,6 +136,7 @@ def _tint(image: Image, found: Detections) -> Detections:
     segments = found.segments
     assert segments
     colours = np.zeros((256, 1, 3), np.uint8)  # by segment id
+    row_colours = colours_of(found)
     boxes = found.xyxy.copy()
     shown = ~segments.is_stuff
     seen = {0}
@@ -130,7 +144,7 @@ def _tint(image: Image, found: Detections) -> Detections:
         if segment_id in seen:
             continue
         seen.add(segment_id)
-        colours[segment_id] = class_colour(int(found.class_id[row]))
+        colours[segment_id] = row_colours[row]
         shown[row] = True
         if segments.is_stuff[row]:
             boxes[row] = np.tile(_innermost_point(segments, segment_id, image), 2)
@@ -148,14 +162,13 @@ def draw(image: Image, found: Detections) -> Image:
         found = _tint(image, found)
     boxes = found.xyxy.round().astype(int).clip(0, size_of(image) * 2).tolist()
     class_ids = found.class_id.tolist()
-    percents = (100 * found.confidence).tolist()
-    colours = [class_colour(class_id) for class_id in class_ids]
+    colours = colours_of(found)
     tag_height = _tag_height(image)
     tags: list[Image] = []
     places: list[Rectangle] = []
-    for box, class_id, colour, percent in zip(boxes, class_ids, colours, percents, strict=True):
+    for box, class_id, colour, word in zip(boxes, class_ids, colours, _second_words(found), strict=True):
         label = _label_text(found.class_names[class_id], class_id)
-        tag = _tag((label, f"{percent:.0f}%"), colour, tag_height)
+        tag = _tag((label, word), colour, tag_height)
         tags.append(tag)
         places.append(_place(box, tag, image, places))
 

@@ -18,6 +18,8 @@ _OPENINGS = {
     ".jsonl": re.compile(rb'\{"source": ".*", "frame": \d+, "time": .*"width": \d+, "height": \d+, "detections": \['),
     ".json": re.compile(rb'\[\]\n\Z|\[\n\{"image_id": .+, "category_id": -?\d+, "bbox": \[.+\], "score": [^,]+\},?\n'),
 }
+_MOT_LINE = re.compile(rb"\d+,\d+(,-?\d+\.\d\d){4},[01]\.\d{5},-1,-1,-1\n")
+_MOT_LABELS = "gt.txt"
 
 
 def marked(image: bytes) -> bytes:
@@ -34,6 +36,8 @@ def marked(image: bytes) -> bytes:
 
 
 def require_replaceable(path: Path, cure: str) -> None:
+    if path.name.lower() == _MOT_LABELS and path.is_file() and path.stat().st_size:  # they may be mended results
+        raise DetrtError(f"{path} exists, and by its name holds labels. {cure}")
     if path.exists() and not _is_ours(path):
         raise DetrtError(f"{path} exists, and detrt did not write it. {cure}")
 
@@ -47,6 +51,8 @@ def _is_ours(path: Path) -> bool:
         return True
     if path.suffix.lower() == ".mp4":
         return _has_our_tags(path)
+    if path.suffix.lower() == ".txt":
+        return _has_only_our_lines(path)
     with path.open("rb") as file:
         head = file.read(_BYTES_READ)
         file.seek(max(size - len(_MARK), 0))
@@ -54,6 +60,13 @@ def _is_ours(path: Path) -> bool:
     if opening := _OPENINGS.get(path.suffix.lower()):
         return bool(opening.match(head))
     return _MARK in head[:_MARK_WITHIN] or tail == _MARK
+
+
+def _has_only_our_lines(path: Path) -> bool:
+    """Labels and other trackers' results have the same columns, but not the same decimals."""
+    with path.open("rb") as file:
+        lines = iter(lambda: file.readline(_BYTES_READ), b"")
+        return all(map(_MOT_LINE.fullmatch, lines))
 
 
 def _has_our_tags(path: Path) -> bool:

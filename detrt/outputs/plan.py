@@ -8,18 +8,31 @@ from pathlib import Path
 from detrt.core.errors import DetrtError
 from detrt.outputs.base import Output
 from detrt.outputs.files import ImageFiles, Recording, Stdout, can_encode
-from detrt.outputs.formats import CocoIds, CocoResults, Format, JsonLines
+from detrt.outputs.formats import CocoIds, CocoResults, Format, JsonLines, MotResults
 from detrt.outputs.mp4 import Mp4
 from detrt.outputs.names import Names, Protected
 from detrt.video.sources import Source
 from detrt.video.sources.media import IMAGE_SUFFIXES
 
-_FORMATS: dict[str, type[Format]] = {".mp4": Mp4, ".jsonl": JsonLines, ".json": CocoResults}
+_FORMATS: dict[str, type[Format]] = {".mp4": Mp4, ".jsonl": JsonLines, ".json": CocoResults, ".txt": MotResults}
 _IN_A_FOLDER = {"image": "{source}.jpg", "video": "{source}-{frame}.jpg", "live": "{source}-{time}-{frame}.jpg"}
 
 
 def wants_coco_results(targets: Sequence[str]) -> bool:
-    return any(_FORMATS.get(Path(target).suffix.lower()) is CocoResults for target in targets)
+    return _wants(CocoResults, targets)
+
+
+def wants_tracks(targets: Sequence[str]) -> bool:
+    """Whether an output cannot be written without tracking."""
+    return _wants(MotResults, targets)
+
+
+def _wants(kind: type[Format], targets: Sequence[str]) -> bool:
+    return any(_FORMATS.get(Path(target).suffix.lower()) is kind and not _is_folder(target) for target in targets)
+
+
+def _is_folder(target: str) -> bool:
+    return target.endswith("/") or Path(target).is_dir()
 
 
 def plan_outputs(
@@ -40,7 +53,7 @@ def plan_outputs(
             outputs.append(Stdout(sources, JsonLines))
         elif "://" in target:
             raise DetrtError("-o takes a file or a folder, not a URL. To watch from elsewhere, use --web.")
-        elif target.endswith("/") or path.is_dir():
+        elif _is_folder(target):
             outputs += _folder(path, sources, protected)
         elif suffix in IMAGE_SUFFIXES:
             if not can_encode(suffix):
@@ -54,7 +67,7 @@ def plan_outputs(
                 outputs.append(Recording(names, group, _FORMATS[suffix], segment, unread, ids))
         else:
             raise DetrtError(
-                f"Cannot tell what to write to {path}. End its name in .mp4, .jsonl, .json, .jpg or .png, "
+                f"Cannot tell what to write to {path}. End its name in .mp4, .jsonl, .json, .txt, .jpg or .png, "
                 "or in / for a folder of images."
             )
     if segment and not any(isinstance(output, Recording) for output in outputs):

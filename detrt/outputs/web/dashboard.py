@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import cv2
 
 from detrt.core.detections import size_of
-from detrt.outputs.overlay import class_colour
+from detrt.outputs.overlay import colours_of
 from detrt.outputs.writers import OutputWriter
 from detrt.runtime.options import DEFAULT_CONF
 from detrt.runtime.pipeline import Result
@@ -101,12 +101,19 @@ class Dashboard:
         image = result.frame.image
         small = fit_within(image, (_PREVIEW_SIDE, _PREVIEW_SIDE)) if max(image.shape) > _PREVIEW_SIDE else image
         jpeg = cv2.imencode(".jpg", small, (cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY))[1]
-        records = result.candidates[result.candidates.confidence >= min(LOWEST_CONFIDENCE, self.conf)].to_records()
+        is_tracked = result.found.tracker_id is not None
+        shown = result.found
+        if not is_tracked:
+            shown = result.candidates[result.candidates.confidence >= min(LOWEST_CONFIDENCE, self.conf)]
+        records = shown.to_records()
+        for record, colour in zip(records, colours_of(shown), strict=True):
+            record["rgb"] = colour[::-1]
         return {
             "id": _id_of(result),
             "jpeg": base64.b64encode(jpeg).decode(),
             "size": size_of(image),
-            "detections": [record | {"rgb": class_colour(record["class_id"])[::-1]} for record in records],
+            "tracked": is_tracked,
+            "detections": records,
         }
 
 

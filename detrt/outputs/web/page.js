@@ -2,6 +2,7 @@
 "use strict";
 
 const PERIOD = 1000 / 15;
+const GREY = [235, 235, 235];
 const slider = document.querySelector("#conf");
 const token = new URLSearchParams(location.search.replaceAll("+", "%2B")).get("token");
 let views = [];
@@ -23,8 +24,9 @@ function drawDetections(pen, detections, scale, unit) {
     pen.strokeRect(x1, y1, x2 - x1, y2 - y1);
   }
   const tags = []; // placed best first, as the overlay of files is
-  for (const { box: [x1, y1, , y2], label, confidence, rgb } of [...worstFirst].reverse()) {
-    const text = `\u2068${label}\u2069 ${Math.round(100 * confidence)}%`;
+  for (const { box: [x1, y1, , y2], label, confidence, tracker_id: id, rgb } of [...worstFirst].reverse()) {
+    const word = id === undefined ? `${Math.round(100 * confidence)}%` : `#${id}`;
+    const text = `\u2068${label}\u2069 ${word}`;
     const wide = pen.measureText(text).width + 2 * margin;
     const left = Math.max(Math.min(x1 - unit, width - wide), 0);
     const tops = [y1 - tall, y1, y2 - tall].map((top) => Math.min(Math.max(top, 0), height - tall));
@@ -49,10 +51,13 @@ function draw({ section, frame, picture }) {
   const pen = canvas.getContext("2d");
   pen.drawImage(picture, 0, 0, canvas.width, canvas.height);
   const current = section.dataset.state !== "disconnected";
-  const kept = frame.detections.filter(({ confidence }) => current && confidence >= slider.valueAsNumber);
+  const lowest = frame.tracked ? 0 : slider.valueAsNumber; // a track lasts through doubtful frames
+  const kept = frame.detections.filter(({ confidence }) => current && confidence >= lowest);
   drawDetections(pen, kept, canvas.width / frame.size[0], devicePixelRatio);
   const counts = new Map();
-  for (const { label, rgb } of kept) counts.set(label, { rgb, count: (counts.get(label)?.count ?? 0) + 1 });
+  for (const { label, rgb } of kept) {
+    counts.set(label, { rgb: frame.tracked ? GREY : rgb, count: (counts.get(label)?.count ?? 0) + 1 });
+  }
   const sorted = [...counts].sort(([a], [b]) => a.localeCompare(b));
   const chips = sorted.map(([label, { rgb, count }]) => element("li", `${label} ${count}`, `rgb(${rgb})`));
   section.querySelector(".counts").replaceChildren(...chips);
@@ -60,6 +65,8 @@ function draw({ section, frame, picture }) {
 
 function redraw() {
   document.querySelector("output").value = `${Math.round(100 * slider.value)}%`;
+  const frames = views.map(({ frame }) => frame).filter(Boolean);
+  document.body.classList.toggle("tracked", frames.length > 0 && frames.every(({ tracked }) => tracked));
   views.forEach(draw);
 }
 
