@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from detrt.core.detections import Detections
 from detrt.core.precisions import PRECISIONS, Tolerance
 
 Verdict = Literal["passed", "failed", "inconclusive"]
+Float = TypeVar("Float", np.float32, np.float64)
 
 
 # When two boxes on one object score almost alike, the least noise decides which of them NMS keeps.
@@ -84,7 +85,7 @@ class Agreement:
         )
 
 
-def pairwise_iou(a: NDArray[np.float32], b: NDArray[np.float32]) -> NDArray[np.float32]:
+def pairwise_iou(a: NDArray[Float], b: NDArray[Float]) -> NDArray[Float]:
     sides = np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2])  # [A, B, 2]
     overlap = sides.clip(0).prod(-1)
     area_a = (a[:, 2:] - a[:, :2]).prod(-1)

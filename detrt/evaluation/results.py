@@ -70,6 +70,16 @@ class EvaluateResult(ModelAccuracy, _OptionalEvaluationKeys):
     images: int
 
 
+class TrackFigures(TypedDict):
+    """On a scale of 0 to 100. All are None if there is no object to find."""
+
+    ap: float | None
+    ap50: float | None
+    hota: float | None
+    deta: float | None
+    assa: float | None
+
+
 class Percentiles(TypedDict):
     """In milliseconds."""
 
