@@ -15,12 +15,12 @@ import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from detrt.api.export import load_family
 from detrt.core.canvas import Size
 from detrt.core.detections import Detections, size_of
 from detrt.datasets.coco import Dataset
 from detrt.evaluation.precision import Scored, difference
-from detrt.export.detr import Detr
+from detrt.families.detr.network import Detr
+from detrt.families.loading import load_detector
 from detrt.video.sources import list_images, read_image
 from tests.support.peers import detr_detections
 
@@ -102,7 +102,7 @@ def main() -> None:
         parser.add_argument(name, type=Path)
     args = parser.parse_args()
     torch.set_grad_enabled(False)
-    family = load_family("detr-resnet-50")
+    family = load_detector("detr-resnet-50")
     model = family.model
     dataset = Dataset.load(args.data)
     categories = dataset.category_ids(family.labels)

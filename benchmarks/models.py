@@ -16,7 +16,7 @@ import torch
 from benchmarks.process import timed
 from detrt.core.detections import size_of
 from detrt.core.matching import SAME_PIXELS, compare
-from detrt.export.families import settle_ties
+from detrt.families.faster_rcnn.loaded import settle_ties
 from detrt.families.names import HUB_ALIASES, TORCHVISION
 from detrt.runtime.backend import detect_each
 from detrt.runtime.cpu.backend import CpuBackend, resize

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor, nn
 from torchvision.transforms.v2.functional import normalize, resize
 
-from detrt.api.export import load_family, trace_family
 from detrt.core.canvas import Size
 from detrt.core.detections import Detections, Image, size_of
-from detrt.export.families import Family
+from detrt.export.loaded import LoadedModel
+from detrt.export.trace import trace
+from detrt.families.loading import load_detector
 from detrt.graph.model import with_manifest
 from tests.support import peers as common
 from tests.support import zoo
@@ -21,7 +22,7 @@ from tests.support import zoo
 
 @dataclass(frozen=True)
 class Subject:
-    family: Family
+    family: LoadedModel
     model: nn.Module  # from one tensor to a tuple of them
     prepare: Callable[[Tensor], Tensor]  # from uint8 RGB [3, H, W]
     finish: Callable[[Sequence[Tensor], Size], Detections]
@@ -54,7 +55,7 @@ class Subject:
     def our_export(self, path: Path) -> Path:
         """Unchecked, since seeded weights have too many near-ties. The drift beside each time is the check."""
         if not path.exists():
-            path.write_bytes(with_manifest(*trace_family(self.family, self.canvas, 1)).SerializeToString())
+            path.write_bytes(with_manifest(*trace(self.family, self.canvas, 1)).SerializeToString())
         return path
 
 
@@ -76,7 +77,7 @@ def first_result(model: nn.Module, x: Tensor) -> list[Tensor]:
 def faster_rcnn(weights: Path | None, short_side: int, example: Image) -> Subject:
     model = common.torchvision_model(weights) if weights else zoo.torchvision_detector(common.FASTER_RCNN)
     model.transform.min_size, model.transform.max_size = (short_side,), round(1333 * short_side / 800)
-    family = load_family(model)
+    family = load_detector(model)
     if len(family.labels) == 2:
         family.labels = ("background", "person")
     return Subject(
@@ -95,7 +96,7 @@ def detr(trained: object, short_side: int, example: Image) -> Subject:
         return normalize(pixels / 255, family.mean, family.std, inplace=True).contiguous()
 
     model = common.transformers_model()[0] if trained else zoo.seeded_detr()
-    family = load_family(model, short_side=short_side)
+    family = load_detector(model, short_side=short_side)
     return Subject(
         family,
         Plain(model, lambda model, x: model(x)[:2]),

@@ -10,5 +10,5 @@ def finetune(arguments: FinetuneArguments) -> None:
     from detrt.api.finetune import finetune
 
     first, *_, last = finetune(**vars(arguments))
-    change = ", ".join(f"{name.upper()} {first[name]:.1f} to {last[name]:.1f}" for name in ("ap", "ap50"))
+    change = f"AP {first['ap']:.1f} to {last['ap']:.1f}, AP50 {first['ap50']:.1f} to {last['ap50']:.1f}"
     print(f"Wrote {arguments.path}. On the validation images: {change}.")

@@ -6,6 +6,7 @@ from typing import Any
 from detrt.api.arguments import InspectArguments
 from detrt.cli.command import Json, command
 from detrt.cli.results import print_table, require_json, write_json
+from detrt.inspection.results import AnchorCoverage, InspectResult, StageWork
 
 _ITEMS_SHOWN = 8
 
@@ -38,18 +39,22 @@ def _brief(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else value if isinstance(value, str) else json.dumps(value)
 
 
-def _describe(result: dict[str, Any]) -> None:
-    for part in "manifest", "engine":
-        if part in result:
-            print(f"{part.title()} of {result['model']}")
-            for name, value in result[part].items():
+def _describe(result: InspectResult) -> None:
+    for title, part in ("Manifest", result["manifest"]), ("Engine", result.get("engine")):
+        if part:
+            print(f"{title} of {result['model']}")
+            for name, value in part.items():
                 if name != "labels":  # they include the slots that are no classes
                     print(f"  {name:16} {_brief(value)}")
     classes = ", ".join(f"{name} ({index})" for index, name in result["classes"].items())
     print(f"Classes, with their ids: {classes}")
     if not (stages := result.get("stages")):
         return
-    total: Any = {"stage": "all", **{key: sum(stage[key] for stage in stages) for key in ("multiply_adds", "int8")}}
+    total = StageWork(
+        stage="all",
+        multiply_adds=sum(stage["multiply_adds"] for stage in stages),
+        int8=sum(stage["int8"] for stage in stages),
+    )
     rows = [["", "millions", "share", "in INT8"]]
     for stage in *stages, total:
         count = stage["multiply_adds"]
@@ -64,19 +69,19 @@ def _describe(result: dict[str, Any]) -> None:
         print(f"Plugins in an engine: {', '.join(result['plugins']) or 'none'}")
 
 
-def _print_anchors(result: dict[str, Any]) -> None:
+def _print_anchors(result: InspectResult) -> None:
     for number, level in enumerate(result.get("anchors", ())):
         sides = ", ".join(f"{width:.0f}x{height:.0f}" for width, height in level["sides"])
         best = f"; best for {result['coverage']['best_level'][number]} boxes" if "coverage" in result else ""
         print(f"Anchors at stride {level['stride']}: {sides}{best}")
 
 
-def _print_coverage(coverage: dict[str, Any]) -> None:
+def _print_coverage(coverage: AnchorCoverage) -> None:
     rows = [["best anchor's IoU", "boxes", "median", "0.7 or more", "0.5 or more", "0.3 or more"]]
     for groups in coverage["by_class"], coverage["by_size"], {"all": coverage["all"]}:
         rows.append([""] * len(rows[0]))
         for name, group in groups.items():
-            shares = (f"{group[key]:.0%}" for key in ("over_70", "over_50", "over_30"))
+            shares = (f"{share:.0%}" for share in (group["over_70"], group["over_50"], group["over_30"]))
             rows.append([name, str(group["boxes"]), f"{group['median_iou']:.2f}", *shares])
     print_table(rows)
     (small, _, large), (flat, _, tall) = coverage["sizes"], coverage["aspect_ratios"]

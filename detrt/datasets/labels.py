@@ -1,6 +1,5 @@
 """Class names that the user supplies, and how they map to a model's class ids."""
 
-import csv
 import json
 import logging
 import re
@@ -12,18 +11,13 @@ from typing import Any
 from detrt.core.errors import DetrtError
 from detrt.core.files import require_file
 from detrt.core.manifest import is_unnamed, reading
+from detrt.datasets.label_text import IGNORED, parse_labels
 
 log = logging.getLogger(__name__)
 
 Labels = Sequence[str] | Mapping[int, str]  # in the order of the ids, or by the data set's ids
 
 _NOT_A_CLASS = re.compile(r"[\W_]*(back.?ground|bg|no.?object|背景|∅)[\W_]*", re.IGNORECASE)
-_NUMBERED = re.compile(r"(\d+)(?:\s*[:,;=\t]\s*|[.)]?\s+)(\S.*)")
-_FILLER = re.compile(r"|[,;\s]{2,}|```\w*|# .+")  # an empty row, or a comment. A lone sign may be a class.
-_ID_WORDS = r"ids?|index|idx|no|nr|num|number"
-_NAME_WORDS = r"class(es)?|labels?|names?|category|categories|(class|label|display)names?"
-_ID_TITLE = re.compile(rf"({_NAME_WORDS})? ?({_ID_WORDS})?")
-_HEADER_WORD = re.compile(rf"{_ID_WORDS}|{_NAME_WORDS}|(class|label)id|display|object|list|of|the|my|unnamed|0")
 _NAMES_FILES = (
     "{stem}.names",
     "labels.txt",
@@ -47,83 +41,7 @@ def read_labels(path: Path) -> Labels:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise DetrtError(f"{path} is not UTF-8 text. Save it as UTF-8, with one class name per line.") from error
-    lines = (line.strip() for line in text.splitlines())
-    return _from_lines([line for line in lines if not _FILLER.fullmatch(line)], path)
-
-
-def _words(line: str) -> list[str]:
-    return re.findall(r"[^\W_]+", line.lower())
-
-
-def _is_header(line: str) -> bool:
-    """Whether it is a title or a row of column names."""
-    if re.fullmatch(r"#+ .+|//.+|sep=.|[-=]{3,}|.+:", line):
-        return True
-    columns = [_words(cell) for cell in re.split(r"[,;\t]", line)]
-    is_known = [bool(words) and all(map(_HEADER_WORD.fullmatch, words)) for words in columns]
-    names_a_column = any(re.fullmatch(_NAME_WORDS, word) for word in _words(line))
-    return names_a_column and sum(is_known) >= min(2, sum(map(bool, columns)))
-
-
-def _names_columns(line: str) -> bool:
-    """Whether it is the heading of a table with several columns."""
-    has_delimiter = re.search(r"\w[\"']?\s*[,;\t]", line) is not None
-    return has_delimiter and _is_header(line)
-
-
-def _from_lines(lines: list[str], path: Path) -> Labels:
-    # A title may stand above the row of column names, but a class called "label" may stand anywhere in a list.
-    column_row = next((row for row, line in enumerate(lines[:-1]) if _names_columns(line)), None)
-    start = 0 if column_row is None else column_row + 1
-    while start < len(lines) and _is_header(lines[start]):
-        start += 1
-    header = lines[:start]
-    body = lines[start:]
-    if header:
-        log.info("%r in %s is a header. If it is a class, number the lines, as in 1: person.", header[-1], path)
-    if column_row is not None:
-        return _from_table(header[column_row], body, path)
-    return _from_list([_cell(line) for line in body])
-
-
-def _from_list(names: list[str]) -> Labels:
-    """The names by their numbers if the lines are numbered, and otherwise as they stand."""
-    numbered = [match for match in map(_NUMBERED.fullmatch, names) if match]
-    by_id = {int(match[1]): _cell(match[2]) for match in numbered}
-    all_numbered = len(by_id) == len(names) > 0
-    all_but_one_numbered = len(by_id) == len(names) - 1 > 1
-    has_title = all_but_one_numbered and all(re.match(r"\d+\s*[:,;=\t]", name) for name in names[1:])
-    if not (all_numbered or has_title):
-        return names
-    # Numbering starts at 0 or 1 and leaves names that differ: "30 km/h" and "1 cent, 2 cent" are names.
-    names_differ = len(set(by_id.values())) > 1 or len(names) == 1
-    return by_id if min(by_id) < 2 and names_differ else names
-
-
-def _cell(text: str) -> str:
-    """Without a list's bullet, a spreadsheet's empty columns, or quotes."""
-    text = text.removeprefix("- ").strip(" \t,;") or text
-    quoted = re.fullmatch(r"([\"'])([^\"']*)\1", text)
-    return quoted[2] if quoted else text
-
-
-def _from_table(header: str, lines: list[str], path: Path) -> Labels:
-    """The column of names, by the column of ids if there is one."""
-    delimiter = max(",;\t", key=header.count)
-    titles, *rows = csv.reader([header, *lines], delimiter=delimiter, skipinitialspace=True)
-    columns = [[cell.strip() for cell in column] for column in zip(*filter(any, rows), strict=False)]
-    names = []
-    ids = []
-    for title, cells in zip(titles, columns, strict=False):
-        words = " ".join(_words(title))
-        holds_numbers = all(map(str.isdecimal, cells))
-        if holds_numbers and words and _ID_TITLE.fullmatch(words):
-            ids.append(cells)
-        elif not holds_numbers and re.search(_NAME_WORDS, words):
-            names.append(cells)
-    if not names:
-        raise DetrtError(f"{path} has no column of names under {header!r}. Write one class name per line.")
-    return dict(zip(map(int, ids[0]), names[0], strict=True)) if ids else names[0]
+    return parse_labels(text, path)
 
 
 def given_labels(labels: Labels | str | Path | None) -> Any:
@@ -132,7 +50,11 @@ def given_labels(labels: Labels | str | Path | None) -> Any:
 
 
 def _by_id(given: Labels) -> dict[int, str]:
-    pairs: list[Any] = list(given.items() if isinstance(given, Mapping) else enumerate(given))
+    pairs: list[Any]
+    if isinstance(given, Mapping):
+        pairs = [pair for pair in given.items() if IGNORED not in pair]
+    else:
+        pairs = list(enumerate(name for name in given if name != IGNORED))
     if pairs and isinstance(pairs[0][1], int):  # from name to id
         pairs = [pair[::-1] for pair in pairs]
     if not all(str(key).isdecimal() and isinstance(name, str) and name.strip() for key, name in pairs):

@@ -15,7 +15,8 @@ def resnet_like(state: Mapping[str, Tensor], prefix: str, source: str, dilation:
     """An unloaded ResNet of any depth, or ResNeXt, that fits the tensors at `prefix`; and its name."""
     depths = [count_of(state, f"{prefix}.layer{stage}") for stage in (1, 2, 3, 4)]
     width, per_group = shape_of(state, f"{prefix}.layer1.0.conv2.weight", source)[:2]
-    if not any(name.startswith(f"{prefix}.layer1.0.conv3.") for name in state):
+    has_bottlenecks = any(name.startswith(f"{prefix}.layer1.0.conv3.") for name in state)
+    if not has_bottlenecks:
         if dilation:
             raise DetrtError(f"{source} has a ResNet of basic blocks, which detrt cannot dilate.")
         return ResNet(BasicBlock, depths), f"ResNet-{2 * sum(depths) + 2}"
@@ -26,10 +27,13 @@ def resnet_like(state: Mapping[str, Tensor], prefix: str, source: str, dilation:
     return net, f"{'ResNeXt' if groups > 1 else 'ResNet'}-{3 * sum(depths) + 2}"
 
 
+def batch_norms(model: nn.Module) -> list[nn.Module]:
+    return [layer for layer in model.modules() if isinstance(layer, nn.BatchNorm2d | FrozenBatchNorm2d)]
+
+
 def set_epsilon(model: nn.Module, eps: float) -> None:
-    for layer in model.modules():
-        if isinstance(layer, nn.BatchNorm2d | FrozenBatchNorm2d):
-            layer.eps = max(eps, 1e-30)  # BatchNorm2d refuses the 0 of torchvision's first COCO weights
+    for layer in batch_norms(model):
+        layer.eps = max(eps, 1e-30)  # BatchNorm2d refuses the 0 of torchvision's first COCO weights
 
 
 @torch.no_grad()

@@ -69,19 +69,19 @@ def _load(path: Path, allow_pickle: bool) -> Any:
         raise DetrtError(f"{path} is truncated or is not a checkpoint. Copy or save it again.") from error
 
 
-def read_checkpoint(path: Path, allow_pickle: bool, choices: Choices) -> Checkpoint:
+def read_checkpoint(path: Path, choices: Choices, arguments: Sequence[str], allow_pickle: bool = False) -> Checkpoint:
+    """`arguments` are patterns for the families' own settings, which are sought at any depth."""
     require_file(path)
     content = _load(path, allow_pickle)
     found = dict(_models_in(content))
-    saved, names = settings_in(content), names_in(content, path.name)
+    names = names_in(content, path.name)
+    saved = settings_in(content, arguments)
     for keys in found:  # a table that holds a model may hold its configuration too
         if len(keys) > 1:
-            saved |= settings_in(content.get(keys[0]))
+            saved |= settings_in(content.get(keys[0]), arguments)
 
     tables = {keys: table for keys, table in found.items() if isinstance(table, Mapping)}
-    modules = {".".join(keys): module for keys, module in found.items() if isinstance(module, nn.Module)}
-    if modules:  # a loss may be pickled beside them
-        modules = {key: module for key, module in modules.items() if next(module.parameters(), None) is not None}
+    modules = {".".join(keys): module for keys, module in found.items() if _is_pickled_model(module)}
     if modules and (not tables or modules.keys() & _USUAL_KEYS):
         model = modules[choose_model(list(modules), path.name, choices)]
         return Checkpoint(model.state_dict(), saved, names, model)
@@ -90,13 +90,23 @@ def read_checkpoint(path: Path, allow_pickle: bool, choices: Choices) -> Checkpo
     if not tables:
         what = f"the entries {', '.join(map(str, list(content)[:8]))}" if isinstance(content, Mapping) else "no table"
         raise DetrtError(f"{path} has {what}, but no state dict. Save one: torch.save(model.state_dict(), FILE)")
-    state = {
-        ".".join([*keys, str(name)] if len(tables) > 1 else [str(name)]): value
-        for keys, table in tables.items()
-        for name, value in table.items()
-        if isinstance(value, Tensor)
-    }
-    return Checkpoint(state, saved, names)
+    return Checkpoint(_merged(tables), saved, names)
+
+
+def _is_pickled_model(content: Any) -> bool:
+    """A loss may be pickled beside a model, but has no parameters."""
+    return isinstance(content, nn.Module) and next(content.parameters(), None) is not None
+
+
+def _merged(tables: Mapping[tuple[str, ...], Mapping[Any, Any]]) -> State:
+    """The tensors of every state dict. If there are several, the keys that lead to each become its prefix."""
+    state = {}
+    for keys, table in tables.items():
+        prefix = keys if len(tables) > 1 else ()
+        for name, value in table.items():
+            if isinstance(value, Tensor):
+                state[".".join([*prefix, str(name)])] = value
+    return state
 
 
 def _starts_as_checkpoint(path: Path) -> bool:
@@ -106,7 +116,9 @@ def _starts_as_checkpoint(path: Path) -> bool:
 
 def _holds_tensors(content: Any) -> bool:
     """Whether it is a state dict, whose names have dots; a loss saved beside one has none."""
-    return isinstance(content, Mapping) and any(isinstance(v, Tensor) and "." in str(k) for k, v in content.items())
+    if not isinstance(content, Mapping):
+        return False
+    return any(isinstance(value, Tensor) and "." in str(name) for name, value in content.items())
 
 
 def _models_in(content: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
@@ -155,22 +167,22 @@ def renamed(state: Mapping[str, Tensor], rules: Mapping[str, str]) -> State:
     return result
 
 
-def without_prefix(state: Mapping[str, Tensor], landmarks: str, source: str, choices: Choices | None) -> State:
-    """The model's own tensors, found by a pattern that starts their names. Wrappers add any prefix to them.
+def without_prefix(state: Mapping[str, Tensor], landmarks: str, source: str, choices: Choices) -> State:
+    """The tensors of the model that `choices` picks, without the prefix that wrappers add to them.
 
-    Of several models, `choices` picks one; without it, the first is taken.
+    `landmarks` is a pattern for the start of some of their names.
     """
     state = renamed(state, {r"\b_orig_mod\.": ""})  # torch.compile may wrap a part of the model, too
     matches = (re.match(rf"((?:[^.]+\.)*?)(?:{landmarks})", name) for name in state)
     prefixes = list(dict.fromkeys(match[1] for match in matches if match)) or [""]
-    prefix = choose_model(prefixes, source, choices) if choices else prefixes[0]
+    prefix = choose_model(prefixes, source, choices)
     inner = tuple(other for other in prefixes if other != prefix and other.startswith(prefix))
     own = {
         name.removeprefix(prefix): value
         for name, value in state.items()
         if name.startswith(prefix) and not name.startswith(inner)
     }
-    if choices and len(prefixes) == 1 and len(own) < len(state):
+    if len(prefixes) == 1 and len(own) < len(state):
         log.info("Leaving out %d tensor(s) that lie outside the model at %r.", len(state) - len(own), prefix)
     return own
 
@@ -192,12 +204,12 @@ def load_strictly(model: nn.Module, state: Mapping[str, Tensor], source: str, ar
         return {name: list(value.shape) for name, value in tensors.items() if "num_batches_tracked" not in name}
 
     targets = model.state_dict()
-    wanted, given = shapes(targets), shapes(state)
-    faults = [
-        *(f"{name} is missing" for name in wanted if name not in given),
-        *(f"{name} is unexpected" for name in given if name not in wanted),
-        *(f"{name} is {given[name]}, not {it}" for name, it in wanted.items() if given.get(name, it) != it),
-    ]
+    wanted = shapes(targets)
+    given = shapes(state)
+    misshapen = [name for name in wanted if name in given and given[name] != wanted[name]]
+    faults = [f"{name} is missing" for name in wanted if name not in given]
+    faults += [f"{name} is unexpected" for name in given if name not in wanted]
+    faults += [f"{name} is {given[name]}, not {wanted[name]}" for name in misshapen]
     if faults:
         more = f", and {len(faults) - 3} more" if len(faults) > 3 else ""
         raise DetrtError(
@@ -205,5 +217,6 @@ def load_strictly(model: nn.Module, state: Mapping[str, Tensor], source: str, ar
             "build it in a function: detrt export package.module:function --weights FILE"
         )
     for name in wanted:
-        if not targets[name].copy_(state[name]).isfinite().all():
+        targets[name].copy_(state[name])
+        if not targets[name].isfinite().all():
             raise DetrtError(f"{source} has NaN or infinity in {name}: training diverged, or FP16 overflowed.")

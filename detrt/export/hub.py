@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,15 @@ from detrt.core.canvas import ResizeRule, Size
 from detrt.core.errors import DetrtError
 from detrt.core.manifest import reading
 
+STANDARD_RESIZE = ResizeRule("detr")  # as transformers' image processors round and filter, at their default size
+
 
 def fetch(repo: str | Path, name: str, *, refresh: bool = True) -> Path | None:
     """The local file, or None if the repository lacks it."""
     if isinstance(repo, Path):
         return repo / name if (repo / name).is_file() else None
-    if isinstance(cached := try_to_load_from_cache(repo, name), str) and not refresh:
+    cached = try_to_load_from_cache(repo, name)
+    if isinstance(cached, str) and not refresh:
         return Path(cached)
     try:
         if not isinstance(cached, str):  # with no network, the download itself would retry for half a minute
@@ -74,19 +78,23 @@ def _size_limit(settings: Mapping[str, Any]) -> Size | None:
     return None
 
 
+def _scaling(short_side: int, long_side: int | None) -> ResizeRule:
+    return replace(STANDARD_RESIZE, short_side=short_side, long_side=long_side or STANDARD_RESIZE.long_side)
+
+
 def _resize_rule(settings: Mapping[str, Any]) -> ResizeRule | None:
     """From an image processor's settings, in any of their forms."""
     size = settings.get("size")
     if isinstance(size, int):
-        return ResizeRule("detr", size, settings.get("max_size") or 1333)
+        return _scaling(size, settings.get("max_size"))
     if not isinstance(size, Mapping) or settings.get("do_resize") is False:
         return None
     if size.get("shortest_edge"):
-        return ResizeRule("detr", size["shortest_edge"], size.get("longest_edge") or 1333)
+        return _scaling(size["shortest_edge"], size.get("longest_edge"))
     if limit := _size_limit(settings):
-        return ResizeRule("detr", min(limit), max(limit))
+        return _scaling(min(limit), max(limit))
     if size.get("longest_edge"):
-        return ResizeRule("detr", size["longest_edge"], size["longest_edge"])
+        return _scaling(size["longest_edge"], size["longest_edge"])
     if size.get("height") and size.get("width"):
-        return ResizeRule("detr", stretch=(size["width"], size["height"]))
+        return replace(STANDARD_RESIZE, stretch=(size["width"], size["height"]))
     return None

@@ -1,4 +1,4 @@
-"""Pieces that both fixed-shape models use."""
+"""The pieces from which a family builds its fixed-shape model."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,8 @@ class Normalize(nn.Module):
         blue, green, red = image.float().permute(0, 3, 1, 2).split(1, 1)  # TensorRT transposes no uint8
         columns, rows = valid_cells(size, image.shape[2], image.shape[1], stride=1)
         inside = rows[:, None, :, None] * columns[:, None, None, :]  # [B, 1, H, W]
-        return (torch.cat([red, green, blue], 1) - self.mean) * self.gain * inside
+        rgb = torch.cat([red, green, blue], 1)
+        return (rgb - self.mean) * self.gain * inside
 
 
 def valid_cells(size: Tensor, width: int, height: int, stride: int) -> tuple[Tensor, Tensor]:
@@ -31,6 +32,16 @@ def valid_cells(size: Tensor, width: int, height: int, stride: int) -> tuple[Ten
 def corners_of(size: Tensor) -> Tensor:
     """[B, 2] to [B, 1, 4]: width, height, width, height."""
     return torch.cat([size, size], 1).float()[:, None]
+
+
+def xyxy_to_cxcywh(boxes: Tensor) -> Tensor:
+    low, high = boxes.split(2, -1)
+    return torch.cat([low + 0.5 * (high - low), high - low], -1)
+
+
+def cxcywh_to_xyxy(boxes: Tensor) -> Tensor:
+    centre, sides = boxes.split(2, -1)
+    return torch.cat([centre - 0.5 * sides, centre + 0.5 * sides], -1)
 
 
 def take_rows(values: Tensor, index: Tensor) -> Tensor:

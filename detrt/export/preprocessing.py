@@ -7,25 +7,27 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from operator import or_
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from detrt.core.canvas import Size, round_canvas
 from detrt.core.detections import Detections, size_of
 from detrt.core.errors import DetrtError
+from detrt.core.options import show
 from detrt.core.progress import Pace
 from detrt.datasets.coco import Dataset
 from detrt.datasets.sampling import evenly
 from detrt.evaluation.checks import CheckFailedError, quietly
 from detrt.evaluation.precision import Scored, difference
-from detrt.export.settings import as_typed, show
+from detrt.export.settings import as_typed
 from detrt.video.sources import read_image
 
 if TYPE_CHECKING:
-    from detrt.export.families import Family
+    from detrt.export.loaded import LoadedModel
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +35,16 @@ Flags = dict[str, Any]  # keywords of `export_onnx`
 
 NEAR_ZERO_AP = 2.0
 
-# Candidates are thinned out in heats: the images, the share of the incumbent's AP to reach, and how many go on.
-_HEATS = ((4, 0.7, 4), (10, 0.95, 2))
+
+class _Heat(NamedTuple):
+    """One round of thinning out the candidates."""
+
+    images: int
+    share: float  # of the incumbent's AP, which a candidate must reach
+    kept: int  # how many go on
+
+
+_HEATS = (_Heat(images=4, share=0.7, kept=4), _Heat(images=10, share=0.95, kept=2))
 _DECIDING_IMAGES = 24
 _MOST_IMAGES = 72  # for a lead that may still be luck
 _NO_DIFFERENCE_AP = 0.25
@@ -53,7 +63,6 @@ _VALUES: list[Flags] = [
     {"normalise": "none", "pixel_range": 255},
     {"mean": (0.5, 0.5, 0.5), "std": (0.5, 0.5, 0.5)},
 ]
-_BOX_FORMATS: list[Flags] = [{"box_format": "xywh"}, {"box_format": "xyxy"}]
 
 
 @dataclass(frozen=True)
@@ -61,7 +70,7 @@ class Doubt:
     """One thing that training may have done otherwise than was assumed."""
 
     answers: list[Flags]
-    replaces: tuple[str, ...] = ()  # the flags of another question that an answer makes pointless
+    replaces: tuple[str, ...] = ()  # the flags of another doubt that an answer makes pointless
 
     @property
     def flags(self) -> set[str]:
@@ -72,36 +81,43 @@ def _without(flags: Flags, names: Sequence[str] | set[str]) -> Flags:
     return {name: value for name, value in flags.items() if name not in names}
 
 
-def _questions(family: "Family", given: Flags) -> list[Doubt]:
-    """Those that the flags and the model leave open, the most harmful first."""
+def _answers(values_by_option: Mapping[str, Sequence[Any]]) -> list[list[Flags]]:
+    """For each option, the flags that give it each of its values."""
+    return [[{name: value} for value in values] for name, values in values_by_option.items()]
 
-    def question(answers: list[Flags], replaces: tuple[str, ...] = ()) -> Doubt:
-        return Doubt([answer for answer in answers if answer.keys() <= family.open_settings], replaces)
 
+def _open_doubt(loaded: "LoadedModel", answers: list[Flags], replaces: tuple[str, ...] = ()) -> Doubt:
+    """With only those answers that the flags and the model leave open."""
+    return Doubt([answer for answer in answers if answer and answer.keys() <= loaded.open_settings], replaces)
+
+
+def _doubts(loaded: "LoadedModel", given: Flags) -> list[Doubt]:
+    """Those that are open, the most harmful first."""
+    doubt = partial(_open_doubt, loaded)
     values = _VALUES if given.get("normalise") is None else [{"pixel_range": 255}]
-    side = family.resize.short_side
-    sides = _SIDES if "short_side" in family.open_settings else (side,)
-    questions = [
-        question([{"weights_key": key} for key in family.other_models]),
-        question(_BOX_FORMATS),
-        question(values),
-        question([{"short_side": other} for other in sides if other != side]),
-        question([{"stretch": (other, other)} for other in sides], replaces=("short_side",)),
-        question([{"channel_order": "bgr"}]),
-        question([{"dilation": True}]),
-        question([{"auxiliary_loss": True}]),
-        question([{"eps": 0.0}]),
+    side = loaded.resize.short_side
+    sides = _SIDES if "short_side" in loaded.open_settings else (side,)
+    doubts = [
+        doubt([{"weights_key": key} for key in loaded.other_models]),
+        *map(doubt, _answers(loaded.major_doubts)),
+        doubt(values),
+        doubt([{"short_side": other} for other in sides if other != side]),
+        doubt([{"stretch": (other, other)} for other in sides], replaces=("short_side",)),
+        doubt([{"channel_order": "bgr"}]),
+        *map(doubt, _answers(loaded.minor_doubts)),
+        doubt([{"eps": 0.0}]),
     ]
-    return [each for each in questions if each.answers]
+    return [each for each in doubts if each.answers]
 
 
-def _combinations(family: "Family") -> Doubt:
+def _combinations(loaded: "LoadedModel") -> Doubt:
     """For a model with several faults, of which mending any one gains nothing."""
-    sizes: list[Flags] = [{"short_side": 224}, {"short_side": 416}] if "short_side" in family.open_settings else [{}]
+    values: list[Flags] = [{}, *_VALUES]
+    majors = [[{}, *answers] for answers in _answers(loaded.major_doubts)]
+    sizes: list[Flags] = [{"short_side": 224}, {"short_side": 416}] if "short_side" in loaded.open_settings else [{}]
     orders: list[Flags] = [{}, {"channel_order": "bgr"}]
-    parts = product([{}, *_VALUES], [{}, *_BOX_FORMATS], sizes, orders)
-    answers = [value | box_format | size | order for value, box_format, size, order in parts]
-    return Doubt([answer for answer in answers if answer and answer.keys() <= family.open_settings])
+    combined = [reduce(or_, parts) for parts in product(values, *majors, sizes, orders)]
+    return _open_doubt(loaded, combined)
 
 
 def _choose_images(dataset: Dataset, categories: Mapping[int, int]) -> list[Any]:
@@ -117,8 +133,14 @@ def _choose_images(dataset: Dataset, categories: Mapping[int, int]) -> list[Any]
 
 
 class PreprocessingSearch:
+    """Scores sets of flags on labelled images, and keeps the detections of each."""
+
     def __init__(
-        self, load: Callable[[Flags], "Family"], dataset: Dataset, categories: Mapping[int, int], canvas: Size | None
+        self,
+        load: Callable[[Flags], "LoadedModel"],
+        dataset: Dataset,
+        categories: Mapping[int, int],
+        canvas: Size | None,
     ) -> None:
         self._load = load
         self._dataset = dataset
@@ -133,7 +155,7 @@ class PreprocessingSearch:
             log.info("  trying %s", as_typed(flags) or "the assumed settings")
         try:
             with quietly():
-                family = self._load(flags)
+                loaded = self._load(flags)
         except DetrtError as error:  # the model cannot take these
             log.debug("%s: %s", as_typed(flags), error)
             nothing = Detections(np.zeros((0, 4), np.float32), np.zeros(0, np.float32), np.zeros(0, np.int32))
@@ -141,8 +163,8 @@ class PreprocessingSearch:
         found = []
         for image in images:
             frame = read_image(self._dataset.images[image])
-            size = family.resize.fitted(size_of(frame), self._canvas or family.canvas_for(size_of(frame)))
-            found.append(family.reference(frame, size, round_canvas(size)))
+            size = loaded.resize.fitted(size_of(frame), self._canvas or loaded.canvas_for(size_of(frame)))
+            found.append(loaded.reference(frame, size, round_canvas(size)))
         return found
 
     def _scored(self, flags: Flags, count: int) -> Scored:
@@ -158,50 +180,53 @@ class PreprocessingSearch:
         scored = self._scored(flags, count)
         return float(scored.resampled(np.ones((1, scored.images)), weighted=True)[0])
 
-    def _may_gain(self, candidate: Flags, incumbent: Flags, count: int, share: float) -> bool:
-        ap, to_beat = self.ap(candidate, count), self.ap(incumbent, count)
-        return ap >= share * to_beat and abs(ap - to_beat) > _NO_DIFFERENCE_AP
+    def _may_gain(self, candidate: Flags, incumbent: Flags, heat: _Heat) -> bool:
+        ap = self.ap(candidate, heat.images)
+        to_beat = self.ap(incumbent, heat.images)
+        return ap >= heat.share * to_beat and abs(ap - to_beat) > _NO_DIFFERENCE_AP
 
     def _is_clearly_better(self, candidate: Flags, incumbent: Flags) -> bool:
         for count in _DECIDING_IMAGES, _MOST_IMAGES:
-            ap, to_beat = self.ap(candidate, count), self.ap(incumbent, count)
+            ap = self.ap(candidate, count)
+            to_beat = self.ap(incumbent, count)
             if ap - to_beat < max(_MIN_GAIN_AP, _MIN_GAIN_SHARE * to_beat):
                 return False
             if len(self.images) < _MIN_IMAGES_FOR_INTERVAL:
                 return ap >= 2 * to_beat
-            if difference(self._scored(candidate, count), self._scored(incumbent, count), weighted=True).low > 0:
+            gain = difference(self._scored(candidate, count), self._scored(incumbent, count), weighted=True)
+            if gain.low > 0:
                 return True
         return False
 
-    def answer(self, question: Doubt, flags: Flags) -> Flags:
+    def answer(self, doubt: Doubt, flags: Flags) -> Flags:
         """`flags` with the best answer, if that is clearly better than the assumed one."""
-        incumbent = _without(flags, question.flags)
-        candidates = [_without(incumbent, question.replaces) | answer for answer in question.answers]
-        for count, share, kept in _HEATS:
-            candidates = [each for each in candidates if self._may_gain(each, incumbent, count, share)]
-            candidates = sorted(candidates, key=partial(self.ap, count=count), reverse=True)[:kept]
+        incumbent = _without(flags, doubt.flags)
+        candidates = [_without(incumbent, doubt.replaces) | answer for answer in doubt.answers]
+        for heat in _HEATS:
+            candidates = [each for each in candidates if self._may_gain(each, incumbent, heat)]
+            candidates = sorted(candidates, key=partial(self.ap, count=heat.images), reverse=True)[: heat.kept]
         best = max(candidates, key=self.ap, default=None)
         return best if best is not None and self._is_clearly_better(best, incumbent) else incumbent
 
-    def descend(self, questions: Sequence[Doubt], flags: Flags) -> Flags:
-        """Answers one question at a time, and all again if an answer changed, since they bear on each other."""
+    def descend(self, doubts: Sequence[Doubt], flags: Flags) -> Flags:
+        """Answers one doubt at a time, and all again if an answer changed, since they bear on each other."""
         for _ in range(_ROUNDS):
             before = flags
-            for question in questions:
-                if "short_side" in question.flags:  # sizes are compared unstretched, and stretching then with the best
+            for doubt in doubts:
+                if "short_side" in doubt.flags:  # sizes are compared unstretched, and stretching then with the best
                     flags = _without(flags, ["stretch"])
-                flags = self.answer(question, flags)
+                flags = self.answer(doubt, flags)
             if flags == before:
                 break
         return flags
 
     def finds_nothing(self, flags: Flags) -> bool:
-        return all(self.ap(flags, count) < NEAR_ZERO_AP for count in (_HEATS[0][0], _DECIDING_IMAGES))
+        return all(self.ap(flags, count) < NEAR_ZERO_AP for count in (_HEATS[0].images, _DECIDING_IMAGES))
 
 
 def find_preprocessing(
-    family: "Family",
-    load: Callable[..., "Family"],
+    loaded: "LoadedModel",
+    load: Callable[..., "LoadedModel"],
     given: Flags,
     dataset: Dataset,
     categories: Mapping[int, int],
@@ -209,37 +234,44 @@ def find_preprocessing(
     *,
     must_detect: bool = True,
 ) -> Flags:
-    """The flags to add to those `given`, with which `load` made `family`. There are none unless they clearly gain.
+    """The flags to add to those `given`, with which `load` made `loaded`. There are none unless they clearly gain.
 
     With `must_detect`, it is an error if the model finds next to nothing with any.
     """
-    questions = _questions(family, given)
-    search = PreprocessingSearch(lambda flags: load(**given | flags) if flags else family, dataset, categories, canvas)
-    if not (questions and search.images):
+    doubts = _doubts(loaded, given)
+
+    def load_with(flags: Flags) -> "LoadedModel":
+        return load(**given | flags) if flags else loaded
+
+    search = PreprocessingSearch(load_with, dataset, categories, canvas)
+    if not (doubts and search.images):
         return {}
     log.info("Trying the usual preprocessings on up to %d images of %s.", len(search.images), dataset.path)
-    found = search.descend(questions, {})
+    found = search.descend(doubts, {})
     if must_detect and search.finds_nothing(found):
-        found = search.descend(questions, search.answer(_combinations(family), {}))
+        found = search.descend(doubts, search.answer(_combinations(loaded), {}))
     if must_detect and search.finds_nothing(found):
         require_accuracy(search.ap(found), dataset)
     if found:
         log.warning(
             "Using %s, which raises the AP on %d images from %.1f to %.1f. Without --data, give that yourself.",
-            *(as_typed(found), min(len(search.images), _DECIDING_IMAGES), search.ap({}), search.ap(found)),
+            as_typed(found),
+            min(len(search.images), _DECIDING_IMAGES),
+            search.ap({}),
+            search.ap(found),
         )
     else:
         log.info("None is clearly better than the assumed one.")
     return found
 
 
-def reloaded(family: "Family", load: Callable[..., "Family"], given: Flags, found: Flags) -> "Family":
-    """`family` with the flags that were `found`. They join its assumed settings, as the checkpoint lacked them."""
+def reloaded(loaded: "LoadedModel", load: Callable[..., "LoadedModel"], given: Flags, found: Flags) -> "LoadedModel":
+    """`loaded` with the flags that were `found`. They join its assumed settings, as the checkpoint lacked them."""
     if not found:
-        return family
+        return loaded
     with quietly():
         better = load(**given | found)
-    better.labels = family.labels
+    better.labels = loaded.labels
     better.assumed = {**better.assumed, **{name: show(value) for name, value in found.items()}}
     return better
 

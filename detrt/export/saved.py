@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from detrt.core.canvas import MAX_CANVAS_SIDE, STRIDE
@@ -11,7 +11,6 @@ from detrt.core.canvas import MAX_CANVAS_SIDE, STRIDE
 LABELS_KEY = "detrt_labels"
 OWN_ARCHITECTURE_KEY = "detrt_own_architecture"
 STRETCH_KEY = "detrt_stretch"
-BOX_FORMAT_KEY = "detrt_box_format"
 
 # A size that may be the model's, or only that of a data loader whose frames the model scaled again.
 IMAGE_SIZE_KEY = "detrt_image_size"
@@ -25,7 +24,7 @@ _SIZES = {
     "max_size": r"max_size(_test)?|long(est)?_(side|edge)",
     IMAGE_SIZE_KEY: r"(img|image|input)_?(size|sz)|resize(_to)?",
 }
-_ARGUMENTS = r"image_(mean|std)|anchor_sizes|aspect_ratios|(box|rpn)_(score|nms)_thresh|rpn_(pre|post)_nms_top_n_test"
+_NORMALISATION = r"image_(mean|std)"
 _NAMES = (
     r"(class|label|category)?_?names|classes|labels|categories|(class|label)(es|s)?_?(dict|map|mapping|list)"
     r"|(id|idx|index)(2|_to_)(label|class|name)|(label|class|name)(2|_to_)(id|idx|index)"
@@ -38,7 +37,8 @@ def _opened(value: Any) -> Any:
     for name in "_content", "_val":
         if name in attributes:
             return attributes[name]
-    return value if isinstance(value, Mapping | list | tuple | type) or not attributes else attributes
+    is_plain_already = isinstance(value, Mapping | list | tuple | type) or not attributes
+    return value if is_plain_already else attributes
 
 
 def _plain(value: Any, depth: int = 3) -> Any:
@@ -71,21 +71,27 @@ def _is_size(value: Any) -> bool:
     return bool(sides) and all(type(side) is int and STRIDE <= side <= MAX_CANVAS_SIDE for side in sides)
 
 
-def settings_in(content: Any) -> dict[str, Any]:
-    """The plain values at the top and in the usual configurations, and the sizes and limits at any depth."""
+def settings_in(content: Any, arguments: Sequence[str]) -> dict[str, Any]:
+    """The plain values at the top and in the usual configurations.
+
+    Sizes, the normalisation, and keys that match a pattern in `arguments` are taken from any depth.
+    """
+    wanted_anywhere = "|".join([_NORMALISATION, *arguments])
     usual: dict[str, Any] = {}
     deep: dict[str, Any] = {}
     for keys, entry in _entries(content):
-        if (value := _plain(entry)) is None:
+        value = _plain(entry)
+        if value is None:
             continue
         *tables, key = keys
         if all(table in _CONFIGURATIONS for table in tables):
             usual[key] = value
-        if re.fullmatch(_ARGUMENTS, key.lower()):
+        if re.fullmatch(wanted_anywhere, key.lower()):
             deep.setdefault(key.lower(), value)
+        is_for_inference = re.search(r"(\b|_)(test|val|eval|infer)", " ".join(keys).lower())
         for name, pattern in _SIZES.items():
-            is_for_inference = re.search(r"(\b|_)(test|val|eval|infer)", " ".join(keys).lower())
-            if re.fullmatch(pattern, key.lower()) and _is_size(value) and (is_for_inference or name not in deep):
+            is_this_size = re.fullmatch(pattern, key.lower()) and _is_size(value)
+            if is_this_size and (is_for_inference or name not in deep):
                 deep[name] = value
     if "min_size" not in deep:  # alone, it may be the size of anything
         deep.pop("max_size", None)
@@ -108,5 +114,9 @@ def _as_names(entry: Any) -> Any:
 
 def names_in(content: Any, source: str) -> dict[str, Any]:
     """Whatever looks like class names, by where it stands."""
-    entries = ((keys, entry) for keys, entry in _entries(content) if re.fullmatch(_NAMES, keys[-1].lower()))
-    return {f"{'.'.join(keys)} in {source}": names for keys, entry in entries if (names := _as_names(entry))}
+    found = {}
+    for keys, entry in _entries(content):
+        names = _as_names(entry) if re.fullmatch(_NAMES, keys[-1].lower()) else None
+        if names:
+            found[f"{'.'.join(keys)} in {source}"] = names
+    return found

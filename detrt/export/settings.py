@@ -9,10 +9,9 @@ import numpy as np
 
 from detrt.core.canvas import ResizeRule
 from detrt.core.errors import DetrtError
-from detrt.core.options import declared, flag, show
+from detrt.core.options import Options, declared, flag, show
 from detrt.export.colours import IMAGENET_MEAN, IMAGENET_STD, Colours
-from detrt.export.options import SharedModelOptions
-from detrt.export.saved import BOX_FORMAT_KEY, IMAGE_SIZE_KEY, LABELS_KEY, STRETCH_KEY
+from detrt.export.saved import IMAGE_SIZE_KEY, LABELS_KEY, STRETCH_KEY
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +32,7 @@ def as_typed(settings: Mapping[str, Any]) -> str:
 class Choices:
     """Settles each value from a flag, else the saved configuration, else the standard, and keeps account."""
 
-    def __init__(self, options: SharedModelOptions) -> None:
+    def __init__(self, options: Options) -> None:
         self._group = type(options)
         self._given = options.given()
         self._unused = set(self._given)
@@ -50,44 +49,63 @@ class Choices:
         return frozenset(self.assumed.keys() | self._expected)
 
     @property
-    def _is_training_known(self) -> bool:
+    def is_training_known(self) -> bool:
+        """Whether the weights are their makers' own, or come from `detrt finetune`."""
         return self.is_published or LABELS_KEY in self.saved
 
     def given(self, name: str, otherwise: Any = None) -> Any:
+        """The flag's value. The flag then counts as used."""
         self._unused.discard(name)
         return self._given.get(name, otherwise)
 
     def stored(self, name: str, *saved_names: str) -> Any:
         """From the saved configuration, which may call it by `saved_names`. It is held to the flag's limits."""
         for key in saved_names or [name]:
-            if (value := self.saved.get(key)) is not None:
-                try:
-                    self._group(**{name: value} if name in declared(self._group) else {})
-                except DetrtError as error:
-                    raise DetrtError(
-                        f"The saved {key} cannot be used, so give {flag(name)}. As it is, {error}"
-                    ) from error
+            value = self.saved.get(key)
+            if value is not None:
+                value = self._checked(name, value, key)
                 self.read[name] = show(value)
                 return value
         return None
 
+    def _checked(self, name: str, value: Any, saved_name: str) -> Any:
+        """A saved value as its flag would take it, so text is parsed."""
+        if name not in declared(self._group):
+            return value
+        try:
+            return getattr(self._group(**{name: value}), name)
+        except DetrtError as error:
+            cure = f"The saved {saved_name} cannot be used, so give {flag(name)}."
+            raise DetrtError(f"{cure} As it is, {error}") from error
+
     def known(self, name: str, *saved_names: str) -> Any:
+        """From the flag, else from the saved configuration, else None."""
         return self.given(name) if name in self._given else self.stored(name, *saved_names)
 
     def pick(self, name: str, standard: Any, *saved_names: str) -> Any:
-        if (value := self.known(name, *saved_names)) is not None:
+        """The known value; or else `standard`, which is noted as an assumption."""
+        value = self.known(name, *saved_names)
+        if value is not None:
             return value
         self.assumed[name] = show(standard)
         return standard
 
     def learn(self, configuration: Mapping[str, Any]) -> None:
+        """Adds to the saved configuration."""
         self.saved.update({name: value for name, value in configuration.items() if value is not None})
 
     def normalisation(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """The mean and the standard deviation."""
         if self._given.get("normalise") == "none":
             return (0.0, 0.0, 0.0), (1.0, 1.0, 1.0)
-        mean, std = self.pick("mean", IMAGENET_MEAN, "image_mean"), self.pick("std", IMAGENET_STD, "image_std")
+        mean = self.pick("mean", IMAGENET_MEAN, "image_mean")
+        std = self.pick("std", IMAGENET_STD, "image_std")
         return tuple(map(float, mean)), tuple(map(float, std))
+
+    @property
+    def has_image_processor(self) -> bool:
+        """Whether the saved configuration says all that is done to a pixel's value."""
+        return "do_normalize" in self.saved and self.saved.get("do_rescale") is not False
 
     def colours(self, own: Colours, *, stated: bool) -> Colours:
         """The model's `own` normalisation after the data loader's steps. `stated`: the model says what it takes."""
@@ -102,14 +120,10 @@ class Choices:
             self.assumed.update({name: show(standard[name]) for name in unknown})
         return own.after_loader(**{name: self.given(name, value) for name, value in standard.items()})
 
-    def box_format(self) -> str:
-        if self._is_training_known:
-            return str(self.known("box_format", BOX_FORMAT_KEY) or "cxcywh")
-        return str(self.pick("box_format", "cxcywh"))
-
     def resize(self, rule: ResizeRule, *, certain: bool) -> ResizeRule:
         """`rule` as the flags change it. If it is only the standard, saved sizes come first."""
-        short_side, long_side = self.given("short_side"), self.given("long_side")
+        short_side = self.given("short_side")
+        long_side = self.given("long_side")
         stretch = self.known("stretch", STRETCH_KEY)
         if stretch is None:
             stretch = rule.stretch
@@ -122,7 +136,7 @@ class Choices:
                     "--long-side. Give another size with --stretch, or add --stretch none."
                 )
             return ResizeRule(rule.style, *sides, (width, height))
-        if stretch is None and long_side is None and not self._is_training_known:
+        if stretch is None and long_side is None and not self.is_training_known:
             self._expected.add("stretch")
 
         unknown: set[str] = set()
@@ -165,13 +179,13 @@ class Choices:
             )
 
 
-def warn_of_assumptions(source: str, assumed: Mapping[str, str]) -> None:
-    """Names those that training code most often changes."""
+def warn_of_assumptions(source: str, assumed: Mapping[str, str], own_phrases: Mapping[str, str]) -> None:
+    """Names those that training code most often changes. `own_phrases` word those of the model's family."""
     phrases = {
         "normalise": "frames normalised {}",
         "channel_order": "{} order",
         "short_side": "a short side of {}",
-        "box_format": "boxes as {}",
+        **own_phrases,
     }
     named = [phrase.format(assumed[name]) for name, phrase in phrases.items() if name in assumed]
     if others := len(assumed) - len(named):

@@ -1,7 +1,10 @@
-"""From a fixed-shape module to a folded, self-contained ONNX model."""
+"""From a loaded model to a folded, self-contained ONNX model."""
 
 import logging
+import math
 import warnings
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import onnx
@@ -10,14 +13,36 @@ from torch import nn
 
 from detrt import __version__
 from detrt.core.canvas import Size
-from detrt.core.errors import needs_extra
-from detrt.core.manifest import INPUTS, OUTPUTS, PANOPTIC_OUTPUTS
+from detrt.core.errors import DetrtError, needs_extra
+from detrt.core.manifest import INPUTS, Manifest
 from detrt.core.operators import IR_VERSION, OPSET
-from detrt.export.panoptic import PanopticDetr
+from detrt.export.loaded import LoadedModel
+from detrt.export.ops import OpaqueOperators
 from detrt.graph.functions import attach_functions
+from detrt.graph.model import tensor_types
+
+log = logging.getLogger(__name__)
+
+MAX_TENSOR_ELEMENTS = 2**31 - 1
 
 
-def trace(module: nn.Module, canvas: Size, batch: int) -> onnx.ModelProto:
+def trace(loaded: LoadedModel, canvas: Size, batch: int) -> tuple[onnx.ModelProto, Manifest]:
+    """The graph, and the manifest that it is yet to be given."""
+    log.info("Exporting on a %dx%d canvas.", *canvas)
+    module = loaded.fixed_shape(canvas, OpaqueOperators())
+    manifest = loaded.manifest(canvas, batch, max_detections=0)  # which only the graph tells
+    model = _to_onnx(module, canvas, batch, manifest.outputs)
+    shapes = {name: shape for name, (_, shape) in tensor_types(model.graph).items()}
+    largest = max(shapes.values(), key=math.prod)
+    if math.prod(largest) > MAX_TENSOR_ELEMENTS:
+        raise DetrtError(
+            f"The model would hold a tensor of shape {largest}, past TensorRT's limit of 2^31 elements. "
+            "Choose a smaller --batch or --size."
+        )
+    return model, replace(manifest, max_detections=shapes["scores"][1])
+
+
+def _to_onnx(module: nn.Module, canvas: Size, batch: int, outputs: Sequence[str]) -> onnx.ModelProto:
     with needs_extra("export", "Exporting a model"):
         import onnxsim  # late, since the GPU benchmark uses the models without it
 
@@ -30,7 +55,7 @@ def trace(module: nn.Module, canvas: Size, batch: int) -> onnx.ModelProto:
             module.eval(),
             (image, size),
             input_names=INPUTS,
-            output_names=OUTPUTS + PANOPTIC_OUTPUTS * isinstance(module, PanopticDetr),
+            output_names=outputs,
             opset_version=OPSET,
             dynamo=True,
             verbose=False,
@@ -41,12 +66,13 @@ def trace(module: nn.Module, canvas: Size, batch: int) -> onnx.ModelProto:
     model, _ = onnxsim.simplify(model)
     attach_functions(model)
     model.ir_version = IR_VERSION
-    model.producer_name, model.producer_version = "detrt", __version__
+    model.producer_name = "detrt"
+    model.producer_version = __version__
     return model
 
 
 def _drop_exporter_notes(model: onnx.ModelProto) -> None:
-    """They hold stack traces with the user's paths, and need a newer IR version than we write."""
+    """The notes hold stack traces with the user's paths, and need a newer IR version than we write."""
     graph = model.graph
     item: Any
     for item in (model, graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):

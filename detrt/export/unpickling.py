@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 _PICKLES_IN_OLD_FORMAT = 4  # a magic number, a version, the system's description, and then the content
+_PLAIN_CONTAINERS = {"dict|cfgnode": OrderedDict, "list|deque": list, "namespace": argparse.Namespace}  # by name
 
 
 class Inert:
@@ -24,8 +25,8 @@ class Inert:
 
 def _stand_in(name: str) -> type:
     """The safe loader fills only plain containers, so Lightning's dictionary and its kin become plain ones."""
-    for pattern, plain in (r"dict|cfgnode", OrderedDict), (r"list|deque", list), (r"namespace", argparse.Namespace):
-        if re.search(f"({pattern})$", name.lower()):
+    for ending, plain in _PLAIN_CONTAINERS.items():
+        if re.search(f"({ending})$", name.lower()):
             return type("Plain", (), {"__new__": lambda *_, plain=plain: plain()})
     return Inert
 

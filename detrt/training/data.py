@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,20 +14,24 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from detrt.core.canvas import Size
-from detrt.core.detections import rescale, size_of
+from detrt.core.detections import Image, rescale, size_of
 from detrt.core.errors import DetrtError
 from detrt.core.manifest import Manifest
 from detrt.datasets.coco import Dataset
 from detrt.evaluation.passes import batches_of
 from detrt.runtime.cpu.backend import paint_canvas
+from detrt.training.options import TrainingOptions
 
 log = logging.getLogger(__name__)
 
 HELD_OUT = 8  # one image in so many
+MIN_BOX_SIDE = 0.01  # in canvas pixels
 
 
 @dataclass(frozen=True)
 class Example:
+    """An image and its objects, in its own pixels."""
+
     path: Path
     xyxy: NDArray[np.float32]
     classes: NDArray[np.int64]
@@ -54,7 +59,7 @@ def class_names(dataset: Dataset) -> dict[int, str]:
     return names
 
 
-def sided_classes(dataset: Dataset) -> list[str]:
+def _sided_classes(dataset: Dataset) -> list[str]:
     """The names that a mirror would make wrong: those with a left or a right, and digits."""
     names = list(dataset.categories.values())
     sided = [name for name in names if re.search(r"(?<![a-z])(?i:left|right)(?![a-z])|[a-z](Left|Right)", name)]
@@ -62,50 +67,81 @@ def sided_classes(dataset: Dataset) -> list[str]:
     return sided + (digits if len(digits) == 10 else [])
 
 
+def with_mirroring_settled(plan: TrainingOptions, dataset: Dataset) -> TrainingOptions:
+    """Unless the user has chosen, images are mirrored if no class has a side."""
+    if plan.mirror is not None:
+        return plan
+    sided = _sided_classes(dataset)
+    if sided:
+        log.info("No image is mirrored, since that would change these classes: %s.", ", ".join(sided))
+    return replace(plan, mirror=not sided)
+
+
+def _part(dataset: Dataset, image_ids: set[Any]) -> Dataset:
+    images = {image: path for image, path in dataset.images.items() if image in image_ids}
+    annotations = [box for box in dataset.annotations if box["image_id"] in image_ids]
+    return replace(dataset, images=images, annotations=annotations)
+
+
 def hold_out(dataset: Dataset) -> tuple[Dataset, Dataset]:
     """For training, and for validation. Both get images with objects, whatever the seed, and training every class."""
     objects = [box for box in dataset.annotations if not box["iscrowd"]]
     occupied = {box["image_id"] for box in objects}
     shuffled = np.random.default_rng(0).permutation(sorted(dataset.images)).tolist()
-    held = set(sorted(shuffled, key=lambda image: image not in occupied)[::HELD_OUT])
+    occupied_first = sorted(shuffled, key=lambda image: image not in occupied)
+    held = set(occupied_first[::HELD_OUT])
+
     taught = {box["category_id"] for box in objects if box["image_id"] not in held}
-    held -= set({box["category_id"]: box["image_id"] for box in objects if box["category_id"] not in taught}.values())
+    image_of_untaught = {box["category_id"]: box["image_id"] for box in objects if box["category_id"] not in taught}
+    held -= set(image_of_untaught.values())
     if not held & occupied:
         raise DetrtError(f"{dataset.path} has too few images with objects to hold any out. Give --val FILE.")
-
-    def part(wanted: bool) -> Dataset:
-        images = {image: path for image, path in dataset.images.items() if (image in held) == wanted}
-        return replace(dataset, images=images, annotations=[b for b in dataset.annotations if b["image_id"] in images])
-
-    return part(False), part(True)
+    return _part(dataset, dataset.images.keys() - held), _part(dataset, held)
 
 
 def examples_of(dataset: Dataset, class_ids: dict[int, int]) -> list[Example]:
     """One for each image, even an empty one. `class_ids` is by category. A crowd is no object to learn."""
-    rows = defaultdict(list)
+    boxes = defaultdict(list)
+    classes = defaultdict(list)
     for box in dataset.annotations:
         if not box["iscrowd"] and box["category_id"] in class_ids:
             x, y, width, height = box["bbox"]
-            rows[box["image_id"]].append([x, y, x + width, y + height, class_ids[box["category_id"]]])
-    tables = [(path, np.array(rows[image], np.float32).reshape(-1, 5)) for image, path in dataset.images.items()]
-    return [Example(path, table[:, :4], table[:, 4].astype(np.int64)) for path, table in tables]
+            boxes[box["image_id"]].append([x, y, x + width, y + height])
+            classes[box["image_id"]].append(class_ids[box["category_id"]])
+    return [
+        Example(path, np.array(boxes[image], np.float32).reshape(-1, 4), np.array(classes[image], np.int64))
+        for image, path in dataset.images.items()
+    ]
+
+
+def _truth(example: Example, size: Size, scaled: Size, is_flipped: bool, device: str) -> tuple[Tensor, Tensor]:
+    """Its boxes in canvas pixels, and their classes. A box is clipped, and dropped if nothing is left."""
+    xyxy = rescale(example.xyxy, size, scaled)
+    if is_flipped:
+        xyxy[:, [0, 2]] = scaled[0] - xyxy[:, [2, 0]]
+    has_area = (xyxy[:, 2:] - xyxy[:, :2] > MIN_BOX_SIDE).all(1)
+    return torch.tensor(xyxy[has_area]).to(device), torch.tensor(example.classes[has_area]).to(device)
+
+
+def _painted(frames: list[Image], manifest: Manifest, device: str) -> tuple[Tensor, Tensor]:
+    """An exported model's two inputs, on the smallest canvas that holds these frames."""
+    width, height = np.max([manifest.resize.canvas_for(size_of(frame)) for frame in frames], 0).tolist()
+    inputs = paint_canvas(replace(manifest, canvas=(width, height), batch=len(frames)), frames)
+    return torch.from_numpy(inputs["image"]).to(device), torch.tensor(inputs["size"]).to(device)
 
 
 def batches(
     examples: Sequence[Example], manifest: Manifest, device: str, flipped: Sequence[bool] = ()
 ) -> Iterator[Batch]:
-    """Each on the smallest canvas that holds its frames. Boxes are clipped, and dropped if nothing is left."""
-    step = manifest.batch
-    for number, frames in enumerate(batches_of([example.path for example in examples], step)):
-        sizes, truth = [size_of(frame) for frame in frames], []
-        for slot, size in enumerate(sizes):
-            index, scaled = number * step + slot, manifest.resize.scaled(size)
-            xyxy = rescale(examples[index].xyxy, size, scaled)
-            if flipped and flipped[index]:
-                frames[slot] = np.ascontiguousarray(frames[slot][:, ::-1])
-                xyxy[:, ::2] = scaled[0] - xyxy[:, 2::-2]
-            real = (xyxy[:, 2:] - xyxy[:, :2] > 0.01).all(1)
-            truth.append((torch.tensor(xyxy[real]).to(device), torch.tensor(examples[index].classes[real]).to(device)))
-        width, height = np.max([manifest.resize.canvas_for(size) for size in sizes], 0).tolist()
-        inputs = paint_canvas(replace(manifest, canvas=(width, height), batch=len(frames)), frames)
-        yield Batch(torch.from_numpy(inputs["image"]).to(device), torch.tensor(inputs["size"]).to(device), sizes, truth)
+    """The examples in order. `flipped` says of each whether to mirror it."""
+    waiting = zip(examples, flipped or [False] * len(examples), strict=True)
+    for read in batches_of([example.path for example in examples], manifest.batch):
+        frames = []
+        truth = []
+        for frame in read:
+            example, is_flipped = next(waiting)
+            size = size_of(frame)
+            frames.append(np.ascontiguousarray(frame[:, ::-1]) if is_flipped else frame)
+            truth.append(_truth(example, size, manifest.resize.scaled(size), is_flipped, device))
+        image, sizes = _painted(frames, manifest, device)
+        yield Batch(image, sizes, [size_of(frame) for frame in frames], truth)

@@ -1,7 +1,7 @@
 """The training loop. Each epoch's randomness comes from the seed and its number, so a resumed run is the same run."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +13,7 @@ from detrt.core.background import in_background
 from detrt.core.detections import Detections
 from detrt.core.errors import DetrtError
 from detrt.training.data import Example, batches
-from detrt.training.learners import Learner
+from detrt.training.learner import Learner
 from detrt.training.options import TrainingOptions
 
 WARM_UP = 0.05  # of the steps
@@ -23,11 +23,14 @@ MAX_GRADIENT = 0.1  # its norm
 
 @dataclass
 class Loop:
+    """A learner with its examples and its optimiser."""
+
     learner: Learner
     examples: Sequence[Example]
     plan: TrainingOptions
     device: str
     mixed: bool  # whether to compute in FP16, with a scaled loss
+    configuration: Mapping[str, Any]  # what its checkpoints save beside the weights
 
     def __post_init__(self) -> None:
         self.learner.to(self.device)
@@ -35,8 +38,8 @@ class Loop:
         self._rates = [group["lr"] for group in groups]
         self._optimiser = torch.optim.AdamW(groups, weight_decay=WEIGHT_DECAY, fused=True)
         self._scaler = torch.amp.GradScaler(torch.device(self.device).type, enabled=self.mixed)
-        family = self.learner.family
-        self._manifest = family.manifest(family.resize.canvas_for(), self.plan.train_batch, 0)
+        loaded = self.learner.loaded
+        self._manifest = loaded.manifest(loaded.resize.canvas_for(), self.plan.train_batch, max_detections=0)
 
     def state(self) -> dict[str, Any]:
         return {"optimiser": self._optimiser.state_dict(), "scaler": self._scaler.state_dict()}
@@ -56,23 +59,28 @@ class Loop:
         torch.manual_seed(int(random.integers(2**62)))
         examples = [self.examples[index] for index in random.permutation(len(self.examples))]
         flipped = ((random.random(len(examples)) < 0.5) & bool(self.plan.mirror)).tolist()
-        steps, total = math.ceil(len(examples) / self.plan.train_batch), 0.0
+        steps = math.ceil(len(examples) / self.plan.train_batch)
+        total = 0.0
         self.learner.train()
         with closing(in_background(batches(examples, self._manifest, self.device, flipped), depth=2)) as ready:
             for step, batch in enumerate(ready):
                 with torch.autocast(torch.device(self.device).type, torch.float16, enabled=self.mixed):
                     loss = self.learner.loss(batch)
-                if not math.isfinite(total := total + loss.item()):
+                total += loss.item()
+                if not math.isfinite(total):
                     raise self._diverged(number)
-                self._step(loss, (number - 1 + (step + 0.5) / steps) / self.plan.epochs)
+                epochs_done = number - 1 + (step + 0.5) / steps
+                self._step(loss, epochs_done / self.plan.epochs)
         if not all(parameter.isfinite().all() for parameter in self.learner.model.parameters()):
             raise self._diverged(number)
         return total / steps
 
     def _step(self, loss: torch.Tensor, progress: float) -> None:
-        """The rate rises in a line, and falls as a cosine."""
+        """As `progress` goes from 0 to 1, the rate rises in a line and then falls as a cosine."""
+        warm_up = min(progress / WARM_UP, 1)
+        decay = (1 + math.cos(math.pi * progress)) / 2
         for group, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
-            group["lr"] = rate * min(progress / WARM_UP, 1) * (1 + math.cos(math.pi * progress)) / 2
+            group["lr"] = rate * warm_up * decay
         self._scaler.scale(loss).backward()
         self._scaler.unscale_(self._optimiser)
         torch.nn.utils.clip_grad_norm_(self.learner.model.parameters(), MAX_GRADIENT)

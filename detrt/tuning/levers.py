@@ -1,7 +1,8 @@
 """The ways to make a model cheaper. Each is an option of `detrt export`, and has a ladder of settings to try."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from detrt.core.canvas import STRIDE, Size
 from detrt.core.errors import DetrtError
@@ -9,7 +10,6 @@ from detrt.core.errors import DetrtError
 Levers = Mapping[str, float]  # by the name of the export's option
 Ladders = dict[str, list[Levers]]  # by title; each setting is cheaper than the one before
 
-TRACED = ("short_side", "candidates", "proposals", "rpn_skip", "decoder_layers", "nms_iou")
 FITTED = ("pyramid_channels", "prune", "low_rank", "int8_share")  # these need frames, and apply in this order
 SAVED_SHARES = ("prune", "low_rank")
 
@@ -17,12 +17,10 @@ SAVED_SHARES = ("prune", "low_rank")
 INT8 = "INT8"
 SIZE = "input size"
 
-_PROPOSALS = ((500, 300), (300, 100), (150, 50))  # before and after NMS
 _PYRAMID_SHARES = (5 / 8, 3 / 8, 2 / 8, 3 / 16)
 _SIZE_SHARES = (0.92, 0.84, 0.76, 0.68, 0.6, 0.52, 0.44, 0.36)
 _SPLIT_SHARES = (0.05, 0.1, 0.15, 0.22, 0.3)
 _PRUNED_SHARES = (0.03, 0.07, 0.12, 0.2, 0.3, 0.45)
-_DUPLICATE_IOU = 0.7
 
 
 class UnusableError(DetrtError):
@@ -34,8 +32,14 @@ def as_flags(levers: Levers) -> str:
 
 
 def in_order(levers: Levers) -> dict[str, float]:
-    """In the order in which they apply."""
-    return {name: levers[name] for name in (*TRACED, *FITTED) if name in levers}
+    """As they apply: the size, the family's own, the final NMS, and then those that are fitted."""
+    own = sorted(levers.keys() - {"short_side", "nms_iou", *FITTED})
+    return {name: levers[name] for name in ("short_side", *own, "nms_iou", *FITTED) if name in levers}
+
+
+def traced_levers(settings: Mapping[str, Any], own: Sequence[str]) -> dict[str, float]:
+    """The levers among an export's settings. `own` names those of the model's family."""
+    return in_order({name: settings[name] for name in ("short_side", *own, "nms_iou") if name in settings})
 
 
 def scaled_canvas(canvas: Size, scale: float) -> Size:
@@ -44,23 +48,9 @@ def scaled_canvas(canvas: Size, scale: float) -> Size:
     return width, height
 
 
-def head_ladders(structure: Mapping[str, int], pyramid: int, given: Levers) -> Ladders:
-    """For what follows the backbone. `pyramid` is its number of channels, or 0. The model has the `given` already."""
-    ladders: Ladders = {}
-    if "proposals" in structure:
-        ladders["proposals"] = [
-            {"candidates": min(before, structure["candidates"]), "proposals": after}
-            for before, after in _PROPOSALS
-            if after < structure["proposals"]
-        ]
-    if structure.get("rpn_levels", 0) > 1:
-        ladders["RPN levels"] = [{"rpn_skip": given.get("rpn_skip", 0) + 1}]
-    if layers := structure.get("decoder_layers"):
-        ladders["decoder layers"] = [
-            {"decoder_layers": count}
-            | ({"nms_iou": given.get("nms_iou", _DUPLICATE_IOU)} if 2 * count <= layers else {})
-            for count in range(layers - 1, 1, -1)
-        ]
+def head_ladders(own: Ladders, pyramid: int) -> Ladders:
+    """For what follows the backbone: the family's `own`, and one for a pyramid of so many channels, or 0."""
+    ladders = dict(own)
     widths = dict.fromkeys(8 * round(share * pyramid / 8) for share in _PYRAMID_SHARES)
     ladders["pyramid"] = [{"pyramid_channels": width} for width in widths if 0 < width < pyramid]
     return {title: rungs for title, rungs in ladders.items() if rungs}

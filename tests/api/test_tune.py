@@ -24,7 +24,7 @@ from tests.support import shapes
 def short_ladders():
     """Every setting that is traced takes seconds."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(levers, "_PROPOSALS", [(100, 40)])
+        patch.setattr("detrt.families.faster_rcnn.levers._CANDIDATES_FOR_PROPOSALS", {40: 100})
         patch.setattr(levers, "_SIZE_SHARES", [0.75])
         patch.setattr(levers, "_SPLIT_SHARES", [0.03])
         patch.setattr(levers, "_PRUNED_SHARES", [0.05])

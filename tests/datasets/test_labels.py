@@ -27,6 +27,23 @@ def coco(*categories, **more):
         ("table.csv", "id,name\n2,猫\n1,cat"),
         ("sheet.csv", 'Pets;;\n;;\nclass_name;class_id;colour\n"猫";2;red\ncat;1;blue\n;;'),
         ("pandas.csv", ",label\n0,cat\n1,猫"),
+        ("open images.csv", "LabelName,DisplayName\n/m/01yrx,cat\n/m/0bt9lr,猫"),
+        ("open images v5.csv", "/m/01yrx,cat\n/m/0bt9lr,猫"),
+        ("supercategory.csv", "id,supercategory,name\n1,pet,cat\n2,pet,猫"),
+        ("id last.csv", "猫,1\ncat,0"),
+        ("id last.tsv", "猫\t18\ncat\t1"),
+        ("id last.txt", "background 0\n猫 2\ncat 1"),
+        ("id last.yaml", "names:\n  猫: 1\n  cat: 0"),
+        ("id last with header.csv", "name,id\n猫,2\ncat,1"),
+        ("type.txt", "Type\ncat\n猫"),
+        ("objects.txt", "Objects\ncat\n猫"),
+        ("type.csv", "ID,Object type\n2,猫\n1,cat"),
+        ("type and name.csv", "type,name,objects\npet,cat,90\npet,猫,12"),
+        ("labelmap.txt", "# label:color_rgb:parts:actions\nbackground:0,0,0::\ncat:128,0,0:head,tail:\n猫:::"),
+        ("sorted labelmap.txt", "# label:color_rgb:parts:actions\ncat:9,0,0::\nbackground:0,0,0::\n猫:0,9,0::"),
+        ("labelme.txt", "__ignore__\n_background_\ncat\n猫"),
+        ("labelme.json", '["__ignore__", "_background_", "cat", "猫"]'),
+        ("labelme ids.json", '{"__ignore__": -1, "_background_": 0, "cat": 1, "猫": 2}'),
         ("list.json", '["cat", "猫"]'),
         ("config.json", '{"id2label": {"1": "\\u732b", "0": "cat"}}'),
         ("coco.json", coco((2, "猫"), (1, "cat"))),
@@ -59,6 +76,23 @@ def test_names_may_begin_with_numbers_and_must_be_utf8(tmp_path):
         read_labels(tmp_path / "labels.txt")
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["grade 1", "grade 2"],
+        ["Boeing 737", "Airbus 320"],
+        ["Formula 1", "Boeing 737"],
+        ["player 1"],
+        ["objects"],
+        ["object", "hand"],
+        ["type A", "type B"],
+    ],
+)
+def test_names_that_look_like_ids_or_headers_are_kept(tmp_path, names):
+    (tmp_path / "labels.txt").write_text("\n".join(names))
+    assert read_labels(tmp_path / "labels.txt") == names
+
+
 def test_gaps_in_ids_and_detrs_slots():
     assert fit_labels({1: "a", 3: "b"}, 4, True) == ("background", "a", "class_2", "b")
     assert fit_labels({1: "a", 2: "b"}, 3, False) == ("class_0", "a", "b")
@@ -82,7 +116,9 @@ def test_a_list_that_would_shift_the_names_is_refused(names, has_background):
         fit_labels(names, 3, has_background)
 
 
-@pytest.mark.parametrize("header", ["name", "Classes", "label_name", "id,name", "# labels", "Category:"])
+@pytest.mark.parametrize(
+    "header", ["name", "Classes", "label_name", "id,name", "# labels", "Category:", "Type", "Objects"]
+)
 def test_a_header_does_not_make_up_for_a_missing_name(tmp_path, header):
     rows = ["1,cat", "2,dog"] if "," in header else ["cat", "dog"]
     (tmp_path / "labels.txt").write_text("\n".join([header, *rows]))

@@ -8,11 +8,11 @@ import pytest
 import torch
 
 from detrt import DetrtError, export_onnx, finetune
-from detrt.api.export import load_family
 from detrt.api.models.origin import Origin
 from detrt.core.files import SAMPLE_PHOTO
 from detrt.datasets.coco import Dataset
 from detrt.export.preprocessing import find_preprocessing
+from detrt.families.loading import load_detector
 from detrt.runtime.backend import detect_each
 from detrt.runtime.cpu.backend import CpuBackend
 from detrt.video.sources import read_image
@@ -39,10 +39,10 @@ def data(tmp_path_factory):
 
 def search(model, data, weights=None, **given):
     def load(**flags):
-        return load_family(model, weights, **flags)
+        return load_detector(model, weights, **flags)
 
-    family, dataset = load(**given), Dataset.load(data)
-    return find_preprocessing(family, load, given, dataset, dataset.category_ids(family.labels), None)
+    loaded, dataset = load(**given), Dataset.load(data)
+    return find_preprocessing(loaded, load, given, dataset, dataset.category_ids(loaded.labels), None)
 
 
 @pytest.mark.parametrize(
@@ -82,9 +82,9 @@ def test_stretching_is_found(tiny_model, tmp_path):
 
 def test_an_assumed_size_is_searched(tiny_model, data):
     def load(short_side=1024, **flags):
-        family = load_family(tiny_model, **flags if "stretch" in flags else flags | {"short_side": short_side})
-        family.open_settings = frozenset(["short_side"])
-        return family
+        loaded = load_detector(tiny_model, **flags if "stretch" in flags else flags | {"short_side": short_side})
+        loaded.open_settings = frozenset(["short_side"])
+        return loaded
 
     assert find_preprocessing(load(), load, {}, Dataset.load(data), {1: 1, 2: 2, 3: 3}, None) == {"short_side": 160}
 
@@ -129,18 +129,18 @@ def test_fine_tuning_keeps_the_preprocessing(tiny_model, data, tmp_path):
     )  # and finds BGR
     assert history[0]["ap50"] > 70
     frame = shapes.scene(1)[0]
-    before, after = load_family(model, **flags), load_family("tests.support.shapes:untrained", path)
+    before, after = load_detector(model, **flags), load_detector("tests.support.shapes:untrained", path)
     assert (after.resize.stretch, after.open_settings) == ((160, 128), frozenset())
-    expected, found = (family.reference(frame, (160, 128), (160, 128)) for family in (before, after))
+    expected, found = (loaded.reference(frame, (160, 128), (160, 128)) for loaded in (before, after))
     oracles.assert_same_detections([expected], [found], 30, at_least=3)
     with pytest.raises(DetrtError, match="--channel-order, --pixel-range cannot be set"):  # they would apply twice
-        load_family("tests.support.shapes:untrained", path, **flags)
+        load_detector("tests.support.shapes:untrained", path, **flags)
 
 
 def test_detr_boxes_from_the_corner_are_found_exported_and_fine_tuned(tmp_path):
     """The labels are the published model's own numbers, read as left, top, width and height."""
     given = {"short_side": 128, "stretch": False, "normalise": "once", "pixel_range": 1, "channel_order": "rgb"}
-    published, photo = load_family("detr-resnet-50", **given), read_image(SAMPLE_PHOTO)
+    published, photo = load_detector("detr-resnet-50", **given), read_image(SAMPLE_PHOTO)
     assert not published.open_settings
     examples = []
     for left in 0, 20, 40:
@@ -159,4 +159,4 @@ def test_detr_boxes_from_the_corner_are_found_exported_and_fine_tuned(tmp_path):
     assert (manifest.assumed["box_format"], manifest.accuracy["ap"] > 90) == ("xywh", True)
     options = {"val": data, "epochs": 1, "freeze_backbone": True, "box_format": "xywh", "short_side": 128}
     assert finetune(path, data, tmp_path / "b.pth", **options)[0]["ap50"] > 90
-    assert load_family(tmp_path / "b.pth").model.config.box_format == "xywh"
+    assert load_detector(tmp_path / "b.pth").model.config.box_format == "xywh"

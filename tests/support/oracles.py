@@ -7,7 +7,8 @@ import torchvision
 from detrt.core.detections import Detections, size_of
 from detrt.core.matching import SAME_PIXELS, compare
 from detrt.core.operators import BatchedNMS
-from detrt.export.pooling import RoIMaxPool, read_pooler
+from detrt.export.pooling import RoIMaxPool
+from detrt.families.faster_rcnn.pooling import read_pooler
 
 
 def clustered_boxes(rng, shape, centres=12):

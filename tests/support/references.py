@@ -7,7 +7,7 @@ from torchvision.models.detection.image_list import ImageList
 
 from detrt.core.canvas import Size
 from detrt.core.detections import Detections, Image, size_of
-from detrt.export.faster_rcnn import features_of
+from detrt.families.faster_rcnn.network import features_of
 from detrt.runtime.cpu.backend import resize
 from tests.support import peers as common
 

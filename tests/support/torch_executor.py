@@ -13,7 +13,7 @@ from detrt.core.manifest import INPUTS, OUTPUTS, Manifest
 from detrt.core.operators import BatchedNMS, MultiLevelRoIAlign
 from detrt.cuda.driver import Driver, bytes_at
 from detrt.cuda.launchers import Pyramid, kernels_for, nms_workspace_size, roi_align_workspace_size
-from detrt.export.families import Family
+from detrt.export.loaded import LoadedModel
 from detrt.export.ops import Outputs
 from detrt.runtime.gpu.backend import GpuBackend, tensor_specs
 
@@ -109,10 +109,10 @@ class TorchExecutor:
         self._graph = None
 
 
-def torch_backend(family: Family, canvas: Size, driver: Driver, device: str, half: bool = False) -> GpuBackend:
-    """Moves the family's model to `device`, which is "cpu" for the emulated GPU."""
+def torch_backend(loaded: LoadedModel, canvas: Size, driver: Driver, device: str, half: bool = False) -> GpuBackend:
+    """Moves the loaded model to `device`, which is "cpu" for the emulated GPU."""
     ops = KernelOperators(driver)
-    model = family.fixed_shape(canvas, ops).to(device, memory_format=torch.channels_last)
-    manifest = family.manifest(canvas, 1, model.nms.max_output if hasattr(model, "nms") else model.config.detections)
+    model = loaded.fixed_shape(canvas, ops).to(device, memory_format=torch.channels_last)
+    manifest = loaded.manifest(canvas, 1, model.nms.max_output if hasattr(model, "nms") else model.config.detections)
     model = to_half(model) if half else model
     return GpuBackend(manifest, driver, lambda addresses: TorchExecutor(model, ops, manifest, addresses, half))

@@ -15,12 +15,12 @@ from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHe
 from torchvision.ops import MultiScaleRoIAlign
 
 from detrt import DetrtError, finetune
-from detrt.api.export import load_family
 from detrt.core.canvas import ResizeRule
 from detrt.datasets.coco import Dataset
 from detrt.export.saved import OWN_ARCHITECTURE_KEY
+from detrt.families.identify import family_named
+from detrt.families.loading import load_detector
 from detrt.training import data, loop
-from detrt.training.learners import learner_for
 from detrt.training.options import TrainingOptions
 from detrt.training.saving import configuration_of, save
 from tests.support import shapes
@@ -70,10 +70,10 @@ def test_a_faster_rcnn_learns_new_classes_from_untidy_data(tiny_model, labelled,
     assert history[0]["ap50"] < 40 < 75 < history[-1]["ap50"]
     torch.testing.assert_close(tiny_model.state_dict(), before)
     assert sorted(file.name for file in tmp_path.iterdir()) == ["a.json", "new.pth"]
-    family = load_family(shapes.untrained(), path)
-    assert (family.labels, family.resize.short_side) == (["background", "a", "b", "Äpfel"], 112)
+    loaded = load_detector(shapes.untrained(), path)
+    assert (loaded.labels, loaded.resize.short_side) == (["background", "a", "b", "Äpfel"], 112)
     with pytest.raises(DetrtError, match=r"module:function --weights new\.pth"):
-        load_family(path)
+        load_detector(path)
 
 
 def test_classes_that_the_model_knows_keep_their_weights(tiny_model, labelled, tmp_path):
@@ -82,7 +82,7 @@ def test_classes_that_the_model_knows_keep_their_weights(tiny_model, labelled, t
     assert (len(validation.images), training.images.keys() & validation.images.keys()) == (10, set())
     few, path = edited(labelled, tmp_path / "few.json", len, images=4), tmp_path / "a.pth"
     assert finetune(tiny_model, few, path, labels=shapes.LABELS, val=labelled, epochs=1)[0]["ap50"] > 75
-    assert load_family(shapes.untrained(), path).labels == ["background", "Triangle", "Disc", "Square"]
+    assert load_detector(shapes.untrained(), path).labels == ["background", "Triangle", "Disc", "Square"]
 
 
 def test_a_rare_class_is_not_lost_to_validation(labelled):
@@ -96,12 +96,12 @@ def test_a_rare_class_is_not_lost_to_validation(labelled):
 
 def test_settings_given_to_finetune_reach_the_export(tiny_model, tiny_detr, tmp_path):
     path = tmp_path / "a.pth"
-    family = load_family(tiny_model, candidates=9, proposals=7, detections=5, nms_iou=0.2, score_threshold=0.3)
-    save(path, family.model, saved := configuration_of(family))
-    assert configuration_of(load_family(shapes.untrained(), path)) == saved
-    family = load_family(tiny_detr, eps=1e-3)
-    save(path, family.model, configuration_of(family))
-    assert load_family(path).model.backbone["bn1"].eps == 1e-3
+    loaded = load_detector(tiny_model, candidates=9, proposals=7, detections=5, nms_iou=0.2, score_threshold=0.3)
+    save(path, loaded.model, saved := configuration_of(loaded))
+    assert configuration_of(load_detector(shapes.untrained(), path)) == saved
+    loaded = load_detector(tiny_detr, eps=1e-3)
+    save(path, loaded.model, configuration_of(loaded))
+    assert load_detector(path).model.backbone["bn1"].eps == 1e-3
 
 
 def test_a_failed_write_names_its_cause_and_loses_nothing(tiny_model, tmp_path):
@@ -131,12 +131,12 @@ def test_a_resumed_detr_is_the_same_and_exports_with_no_flags(tiny_detr, few, tm
         patch.setattr(loop.Loop, "epoch", interrupted)
         finetune(tiny_detr, few, path, **options)
     assert path.read_bytes() == b"an older result"
-    for more, message in ({}, "Add --resume"), ({"resume": True, "seed": 8}, "--seed was 7"):
+    for more, message in ({}, "Add resume"), ({"resume": True, "seed": 8}, "seed was 7"):
         with pytest.raises(DetrtError, match=message):
             finetune(tiny_detr, few, path, **options | more)
     assert finetune(tiny_detr, few, path, resume=True, **options) == history
 
-    whole, cut, start = (load_family(each) for each in (tmp_path / "whole.pth", path, tiny_detr))
+    whole, cut, start = (load_detector(each) for each in (tmp_path / "whole.pth", path, tiny_detr))
     torch.testing.assert_close(cut.model.state_dict(), whole.model.state_dict(), atol=0, rtol=0)
     torch.testing.assert_close(cut.model.backbone.state_dict(), start.model.backbone.state_dict(), atol=0, rtol=0)
     assert not torch.equal(cut.model.encoder[0].fc1.weight, start.model.encoder[0].fc1.weight)
@@ -156,12 +156,12 @@ def test_a_faster_rcnns_settings_are_saved_or_it_is_marked_as_the_users_own(cano
         box_nms_thresh=0.4,
         bbox_reg_weights=(1, 2, 3, 4),
     )
-    saved = configuration_of(load_family(model))
+    saved = configuration_of(load_detector(model))
     assert (OWN_ARCHITECTURE_KEY in saved) == (canonical_scale != 224)
     if canonical_scale == 224:
         save(tmp_path / "a.pth", model, saved)
-        family = load_family("fasterrcnn_resnet50_fpn", tmp_path / "a.pth")
-        assert (configuration_of(family), family.assumed) == (saved, {})
+        loaded = load_detector("fasterrcnn_resnet50_fpn", tmp_path / "a.pth")
+        assert (configuration_of(loaded), loaded.assumed) == (saved, {})
 
 
 def test_boxes_follow_their_pixels_through_scaling_and_flipping(tiny_model, tmp_path):
@@ -169,7 +169,7 @@ def test_boxes_follow_their_pixels_through_scaling_and_flipping(tiny_model, tmp_
     image[10:30, 8:40] = 255
     cv2.imwrite(str(tmp_path / "a.png"), image)
     example = data.Example(tmp_path / "a.png", np.float32([[8, 10, 40, 30], [200, 0, 300, 9]]), np.array([1, 2]))
-    (batch,) = data.batches([example] * 2, load_family(tiny_model).manifest((0, 0), 2, 0), "cpu", [False, True])
+    (batch,) = data.batches([example] * 2, load_detector(tiny_model).manifest((0, 0), 2, 0), "cpu", [False, True])
     for pixels, (boxes, classes) in zip(batch.image.numpy(), batch.truth, strict=True):
         x, y, width, height = cv2.boundingRect((pixels[..., 0] > 127).astype(np.uint8))
         assert (boxes.tolist(), classes.tolist()) == ([[x, y, x + width, y + height]], [1])
@@ -182,9 +182,10 @@ def test_mixed_precision_gives_nearly_the_same_loss(request, model, labelled):
     losses = []
     for mixed in False, True:
         torch.manual_seed(0)
-        learner = learner_for(load_family(request.getfixturevalue(model), short_side=32), list("abc"), {})
+        loaded = load_detector(request.getfixturevalue(model), short_side=32)
+        learner = family_named(loaded.family).learner.load()(loaded, list("abc"), {})
         examples = data.examples_of(Dataset.load(labelled), {7: 1, 8: 2})[:2]
-        losses.append(loop.Loop(learner, examples, TrainingOptions(freeze_backbone=True), "cpu", mixed).epoch(1))
+        losses.append(loop.Loop(learner, examples, TrainingOptions(freeze_backbone=True), "cpu", mixed, {}).epoch(1))
     assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.05)
 
 
@@ -199,9 +200,9 @@ def test_divergence_is_reported_and_writes_nothing(tiny_model, few, tmp_path):
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
-        (None, {"epochs": 0}, "--epochs is 0"),
-        (None, {"lr": float("nan")}, "--lr is nan"),
-        (None, {"resume": True}, "Leave out --resume"),
+        (None, {"epochs": 0}, "epochs is 0"),
+        (None, {"lr": float("nan")}, "lr is nan"),
+        (None, {"resume": True}, "Leave out resume"),
         (None, {"device": "tpu"}, "Choose cuda or cpu"),
         (None, {"path": "a.onnx"}, "name it a.pth"),
         (None, {"val_images": "."}, "Add that"),
@@ -219,6 +220,6 @@ def test_bad_input(tiny_model, labelled, tmp_path, change, options, message):
     [("bright", {}, True), ("turn_left", {}, False), ("turnRight", {}, False), ("Left hand", {"mirror": True}, True)],
 )
 def test_classes_with_a_side_are_not_mirrored(tiny_model, labelled, tmp_path, monkeypatch, name, options, mirrored):
-    monkeypatch.setattr("detrt.training.run.run", lambda family, data, val, path, plan, *_, **__: plan)
+    monkeypatch.setattr("detrt.training.run.train", lambda loop, *_: loop.plan)
     path = edited(labelled, tmp_path / "a.json", lambda content: content["categories"][0].update(name=name), images=4)
     assert finetune(tiny_model, path, tmp_path / "a.pth", labels=list("xyz"), **options).mirror == mirrored

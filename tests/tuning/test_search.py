@@ -7,11 +7,12 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
+from detrt.families.faster_rcnn.levers import rpn_ladders
 from detrt.tuning.estimates import Estimate, smoothed
 from detrt.tuning.levers import head_ladders, scaled_canvas, trunk_ladders
 from detrt.tuning.search import OutOfTimeError, Search, Trial
 
-HEADS = head_ladders({"candidates": 1000, "proposals": 1000, "rpn_levels": 5}, 256, {})
+HEADS = head_ladders(rpn_ladders(candidates=1000, proposals=1000, levels=5, given={}), 256)
 TRUNK = trunk_ladders(800, (1088, 800))
 
 

@@ -10,15 +10,19 @@ from typing import Any
 
 import onnx
 
-from detrt.api.export import export_onnx, load_family, name_classes, trace_family
+from detrt.api.export import export_onnx
 from detrt.api.models.backends import is_engine
 from detrt.calibration.network import Network
 from detrt.core.canvas import Size, round_canvas
 from detrt.core.errors import DetrtError
+from detrt.core.options import flag
 from detrt.datasets.coco import Dataset
 from detrt.datasets.labels import given_labels, named_by_data
 from detrt.evaluation.checks import quietly
+from detrt.export.naming import name_classes
 from detrt.export.preprocessing import find_preprocessing
+from detrt.families.identify import family_named
+from detrt.families.loading import load_detector
 from detrt.families.names import classify
 from detrt.graph.integrity import blaming, sealed
 from detrt.graph.model import load_model, with_manifest
@@ -31,6 +35,8 @@ _NOT_FOR_LOADING = ("labels", "size", "like", "batch")
 
 
 class Origin:
+    """The original as an ONNX file at `path`. It is exported into `folder`, unless it is `exported` already."""
+
     def __init__(
         self,
         model: Any,
@@ -44,50 +50,62 @@ class Origin:
 
         `labelled` is the part of it on which the preprocessing may be chosen.
         """
-        self._model, self._options = model, {k: v for k, v in options.items() if k not in _NOT_FOR_LOADING}
-        self.exported = classify(model)[0] == "ready"
+        self._model = model
+        self._settings = {name: value for name, value in options.items() if name not in _NOT_FOR_LOADING}
+        kind, _ = classify(model)
+        self.exported = kind == "ready"
         self.path = Path(model) if self.exported else folder / "original.onnx"
         self.found: dict[str, Any] = {}  # the settings that the labelled images showed to be better
         if not self.exported:
-            if labelled:
-                self.found = self._find_preprocessing(options, labelled)
-                self._options |= self.found
-            with quietly("detrt.export.settings") if labelled else nullcontext():  # which would ask for --data
-                exported = export_onnx(model, self.path, check=check, **options | self.found)
-            if data and (labels := named_by_data(exported.labels, data, exported.family != "detr")) != exported.labels:
-                named = with_manifest(load_model(self.path)[0], replace(exported, labels=tuple(labels)))
-                self.path.write_bytes(sealed(named))
-                log.info("Named the classes after %s.", data)
+            self._export(options, check, labelled)
+            if data:
+                self._name_classes_after(data)
         elif is_engine(self.path):
             raise DetrtError(f"{model} is a TensorRT engine. Give the checkpoint or the name that it came from.")
         elif options:
-            raise DetrtError(f"{model} is exported already, so it takes no --{min(options).replace('_', '-')}.")
+            raise DetrtError(f"{model} is exported already, so it takes no {flag(min(options))}.")
+
         graph, self.manifest = load_model(self.path)
         if self.manifest.quantization:
             raise DetrtError(f"{model} is calibrated already. Give the model that it came from.")
         if self.manifest.panoptic:
             raise DetrtError(f"{self.manifest.source} is panoptic, and tune judges only boxes. Use detrt calibrate.")
         with blaming(self.path):
-            self._pyramid = max((bundle.channels for bundle in pyramid_of(Network(graph))), default=0)
+            self._pyramid_channels = max((bundle.channels for bundle in pyramid_of(Network(graph))), default=0)
         if self.exported:
             log.warning("%s has its input size and its heads settled. Give its checkpoint to tune those too.", model)
 
+    def _export(self, options: dict[str, Any], check: Sequence[Path], labelled: Dataset | None) -> None:
+        if labelled:
+            self.found = self._find_preprocessing(options, labelled)
+            self._settings |= self.found
+        with quietly("detrt.export.settings") if labelled else nullcontext():  # which would ask for --data
+            export_onnx(self._model, self.path, check=check, **options | self.found)
+
     def _find_preprocessing(self, options: dict[str, Any], labelled: Dataset) -> dict[str, Any]:
+        load = partial(load_detector, self._model)
         with quietly():  # the export says all this
-            family = load_family(self._model, **self._options)
-            name_classes(family, given_labels(options.get("labels")), labelled.path)
-            categories = labelled.category_ids(family.labels)
+            loaded = load(**self._settings)
+            name_classes(loaded, given_labels(options.get("labels")), labelled.path)
+            categories = labelled.category_ids(loaded.labels)
         canvas = round_canvas(options["size"]) if options.get("size") else None
-        load = partial(load_family, self._model)
-        return find_preprocessing(family, load, self._options, labelled, categories, canvas)
+        return find_preprocessing(loaded, load, self._settings, labelled, categories, canvas)
+
+    def _name_classes_after(self, data: Path) -> None:
+        graph, manifest = load_model(self.path)
+        labels = tuple(named_by_data(manifest.labels, data, family_named(manifest.family).has_background))
+        if labels != manifest.labels:
+            self.path.write_bytes(sealed(with_manifest(graph, replace(manifest, labels=labels))))
+            log.info("Named the classes after %s.", data)
 
     def ladders(self) -> tuple[Ladders, Ladders]:
         """The levers that this model has, for its heads and for its trunk."""
         manifest = self.manifest
         with quietly():
-            structure = {} if self.exported else load_family(self._model, **self._options).structure
-        short_side = None if self.exported or manifest.resize.stretch else manifest.resize.short_side
-        return head_ladders(structure, self._pyramid, manifest.levers), trunk_ladders(short_side, manifest.canvas)
+            own = {} if self.exported else load_detector(self._model, **self._settings).ladders(manifest.levers)
+        is_size_settled = self.exported or manifest.resize.stretch
+        short_side = None if is_size_settled else manifest.resize.short_side
+        return head_ladders(own, self._pyramid_channels), trunk_ladders(short_side, manifest.canvas)
 
     def canvas(self, levers: Levers) -> Size:
         if "short_side" not in levers:
@@ -95,12 +113,22 @@ class Origin:
         return scaled_canvas(self.manifest.canvas, levers["short_side"] / self.manifest.resize.short_side)
 
     def trace(self, levers: Levers) -> onnx.ModelProto:
+        """The variant with these levers, none of which needs frames."""
         if not levers:
             return load_model(self.path)[0]
-        original, settings = self.manifest, {**self._options, **levers}
+        from detrt.export.trace import trace  # late: an exported model is tuned without PyTorch
+
+        original = self.manifest
+        settings = {**self._settings, **levers}
         if "short_side" in levers:
             settings["long_side"] = original.resize.with_short_side(int(levers["short_side"])).long_side
         with quietly():
-            graph, traced = trace_family(load_family(self._model, **settings), self.canvas(levers), original.batch)
-        changes = {name: getattr(traced, name) for name in ("canvas", "resize", "max_detections")}
-        return with_manifest(graph, replace(original, **changes, levers=in_order({**original.levers, **levers})))
+            graph, traced = trace(load_detector(self._model, **settings), self.canvas(levers), original.batch)
+        manifest = replace(
+            original,
+            canvas=traced.canvas,
+            resize=traced.resize,
+            max_detections=traced.max_detections,
+            levers=in_order({**original.levers, **levers}),
+        )
+        return with_manifest(graph, manifest)

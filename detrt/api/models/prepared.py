@@ -28,7 +28,7 @@ def _hub_facts(name: str) -> dict[str, Any]:
     with needs_extra("export", f"Running {name} by name"):
         from detrt.export import hub
     revision = hub.revision(name)
-    rule = hub.read_configuration(name, refresh=False)["resize_rule"] or ResizeRule("detr")
+    rule = hub.read_configuration(name, refresh=False)["resize_rule"] or hub.STANDARD_RESIZE
     configuration = hub.fetch(name, "config.json", refresh=False)
     assert configuration
     head = configuration.parents[2] / "refs" / "main"  # the file in which the Hub's client keeps the revision
@@ -52,7 +52,7 @@ def _hub_model(name: str) -> tuple[ResizeRule, str]:
 
 def named_model(name: str) -> tuple[ResizeRule, Callable[[Size], Path]]:
     """A named model's resize rule, and a function from a canvas to its ONNX file. A hit imports no PyTorch."""
-    rule, revision = (TORCHVISION[name][1], "DEFAULT") if name in TORCHVISION else _hub_model(name)
+    rule, revision = (TORCHVISION[name].resize, "DEFAULT") if name in TORCHVISION else _hub_model(name)
 
     def onnx_file(canvas: Size) -> Path:
         def make(path: Path) -> None:

@@ -1,0 +1,113 @@
+"""Loads a torchvision Faster R-CNN."""
+
+import copy
+from typing import Any
+
+from torch import nn
+from torchvision.models.detection import FasterRCNN
+from torchvision.models.detection.anchor_utils import AnchorGenerator
+from torchvision.models.detection.faster_rcnn import FastRCNNPredictor
+from torchvision.models.detection.rpn import RegionProposalNetwork
+from torchvision.models.detection.transform import GeneralizedRCNNTransform
+from torchvision.ops import FrozenBatchNorm2d, MultiScaleRoIAlign
+
+from detrt.core.canvas import ResizeRule
+from detrt.core.errors import DetrtError
+from detrt.export.checkpoints import Checkpoint, State, load_strictly, renamed
+from detrt.export.colours import Colours
+from detrt.export.loaded import LoadedModel
+from detrt.export.saved import LABELS_KEY, STRETCH_KEY
+from detrt.families.faster_rcnn.loaded import LoadedFasterRCNN
+from detrt.families.faster_rcnn.own_call import OwnCall, standard_transform
+from detrt.families.faster_rcnn.weights import CLASS_WEIGHTS, OLD_NAMES, build_faster_rcnn
+from detrt.families.loader import Loader
+
+# Attributes that later releases of torchvision added, with the values that keep the earlier behaviour.
+_ADDED_LATER: dict[type, dict[str, Any]] = {
+    GeneralizedRCNNTransform: {"fixed_size": None, "size_divisible": 32, "_skip_resize": False},
+    RegionProposalNetwork: {"score_thresh": 0.0},
+    MultiScaleRoIAlign: {"canonical_scale": 224, "canonical_level": 4},
+    FrozenBatchNorm2d: {"eps": 0.0},
+}
+
+
+class FasterRCNNLoader(Loader):
+    def find_detector(self, model: nn.Module) -> nn.Module:
+        return next((part for part in model.modules() if isinstance(part, FasterRCNN)), model)
+
+    def count_classes(self, state: State) -> int | None:
+        """With the background."""
+        return len(state[CLASS_WEIGHTS]) if CLASS_WEIGHTS in state else None
+
+    def complete_pickled(self, model: nn.Module) -> None:
+        for part in model.modules():
+            for kind, attributes in _ADDED_LATER.items():
+                if isinstance(part, kind):
+                    vars(part).update(attributes | vars(part))
+            if isinstance(part, AnchorGenerator) and part.cell_anchors is None:
+                part.cell_anchors = AnchorGenerator(part.sizes, part.aspect_ratios).cell_anchors
+
+    def from_state(self, state: State) -> LoadedModel:
+        model, architecture = build_faster_rcnn(state, self.source, self.choices)
+        loaded = LoadedFasterRCNN(model, self.source)
+        loaded.architecture = architecture
+        own_colours = Colours(loaded.mean, loaded.std)
+        loaded.take_colours(self.choices.colours(own_colours, stated=self.choices.has_image_processor))
+        return loaded
+
+    def from_live(self, model: nn.Module, detector: nn.Module, weights: Checkpoint | None) -> LoadedModel:
+        if not isinstance(detector, FasterRCNN):
+            raise DetrtError(
+                f"The {type(detector).__name__} has a Faster R-CNN's tensors, but holds no torchvision FasterRCNN. "
+                "Export its weights alone: torch.save(model.state_dict(), FILE)"
+            )
+        if weights:
+            self._load_weights(detector, weights)
+        saved = self.choices.saved
+        own_call = None
+        if LABELS_KEY in saved:  # fine-tuning ran none of the model's own steps
+            rule = ResizeRule("torchvision", saved["min_size"], saved["max_size"], saved.get(STRETCH_KEY))
+            colours = Colours(tuple(saved["image_mean"]), tuple(saved["image_std"]))
+        else:
+            own_call = OwnCall(model, detector, self.choices)
+            rule = own_call.rule
+            colours = own_call.colours
+
+        ours = copy.deepcopy(detector).cpu().float()  # the caller's keeps its device, precision and mode
+        ours.transform = standard_transform(self.choices.resize(rule, certain=True), colours)
+        self._apply_given_limits(ours)
+        loaded = LoadedFasterRCNN(ours, self.source)
+        loaded.take_colours(self.choices.colours(colours, stated=True))
+        if not self.choices.is_published:  # nothing was patched on a published model
+            loaded.own_call = own_call
+        return loaded
+
+    def _apply_given_limits(self, model: FasterRCNN) -> None:
+        given = self.choices.given
+        rpn = model.rpn
+        heads = model.roi_heads
+        rpn._pre_nms_top_n["testing"] = given("candidates", rpn._pre_nms_top_n["testing"])
+        rpn._post_nms_top_n["testing"] = given("proposals", rpn._post_nms_top_n["testing"])
+        heads.detections_per_img = given("detections", heads.detections_per_img)
+        heads.score_thresh = given("score_threshold", heads.score_thresh)
+        heads.nms_thresh = given("nms_iou", heads.nms_thresh)
+
+    def _load_weights(self, model: FasterRCNN, weights: Checkpoint) -> None:
+        """The weights decide the number of classes. A fine-tuned checkpoint also brings the limits that it had."""
+        state = renamed(self.own_tensors(weights.state), OLD_NAMES)
+        heads = model.roi_heads
+        classes = self.count_classes(state)
+        if classes and type(heads.box_predictor) is FastRCNNPredictor:
+            layer = heads.box_predictor.cls_score
+            if layer.out_features != classes:
+                heads.box_predictor = FastRCNNPredictor(layer.in_features, classes).to(layer.weight)
+        load_strictly(model, state, self.source, "the model")
+
+        saved = weights.saved
+        if LABELS_KEY in saved:
+            self.choices.learn(saved)
+            model.rpn._pre_nms_top_n["testing"] = saved["rpn_pre_nms_top_n_test"]
+            model.rpn._post_nms_top_n["testing"] = saved["rpn_post_nms_top_n_test"]
+            heads.score_thresh = saved["box_score_thresh"]
+            heads.nms_thresh = saved["box_nms_thresh"]
+            heads.detections_per_img = saved["box_detections_per_img"]

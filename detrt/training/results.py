@@ -1,0 +1,12 @@
+"""What `finetune` returns. No PyTorch here."""
+
+from typing import TypedDict
+
+
+class EpochResult(TypedDict):
+    """The model after one epoch. Epoch 0 is before any training, and has no loss."""
+
+    epoch: int
+    loss: float | None
+    ap: float  # on the validation images
+    ap50: float
