@@ -48,8 +48,8 @@ def test_a_calibrated_model_builds_at_int8_and_at_nothing_else(rtx, tiny_onnx, t
     for model, options, message in (
         (tiny_int8, {"precision": "fp16"}, "build the original model"),
         (tiny_int8, {"calib": tmp_path}, "calibrated already"),
-        (tiny_onnx, {"precision": "int8"}, "Add --calib"),
-        (tiny_onnx, {"max_drop": 2}, "--max-drop applies only with --calib"),
+        (tiny_onnx, {"precision": "int8"}, "Add calib="),
+        (tiny_onnx, {"max_drop": 2}, "max_drop applies only with calib"),
     ):
         with pytest.raises(DetrtError, match=message):
             build_engine(model, tmp_path / "b.engine", target="sm86", **options)
