@@ -320,7 +320,7 @@ def test_a_start_at_a_key_frame_that_needs_earlier_ones_is_no_damage(tmp_path, c
 
 
 def test_a_recording_that_starts_within_a_frame_is_not_called_damaged(tmp_path, caplog):
-    whole = transport_stream(tmp_path / "a.h264", "libx264", OPEN_GOP)
+    whole = transport_stream(tmp_path / "a.h264", "libx264", f"{OPEN_GOP}:slices=4:ref=1")
     with av.open(whole) as container:
         packets = list(container.demux())[1:25]
     for packet in packets:
