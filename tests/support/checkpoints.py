@@ -9,8 +9,7 @@ from detrt.export.checkpoints import renamed
 from detrt.export.colours import IMAGENET_MEAN, IMAGENET_STD
 
 SMALL = {"d_model": 64, "encoder_layers": 2, "decoder_layers": 3, "encoder_ffn_dim": 48, "decoder_ffn_dim": 80}
-
-
+SMALL |= {"num_queries": 17, "encoder_attention_heads": 4, "decoder_attention_heads": 4}
 LABELS = {0: "Äpfel", 1: "猫", 2: "c"}
 
 

@@ -12,9 +12,7 @@ import transformers
 from detrt import DetrtError
 from detrt.core.canvas import ResizeRule
 from detrt.families.loading import load_detector
-from tests.support.checkpoints import LABELS, SMALL, original_format, small_detr
-
-SMALL |= {"num_queries": 17, "encoder_attention_heads": 4, "decoder_attention_heads": 4}
+from tests.support.checkpoints import LABELS, original_format, small_detr
 
 
 @pytest.fixture(scope="module")
