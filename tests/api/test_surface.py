@@ -20,7 +20,7 @@ def test_dir_and_help_show_the_api():
     assert {*VERBS, "Detector", "Detections"} <= set(dir(detrt))
     text = pydoc.render_doc(detrt, renderer=pydoc.plaintext)
     assert all(f"\n    {name}(" in text for name in VERBS)
-    assert "max_drop: Refuse a result that loses more than this. Default: 1." in text
+    assert "max_drop: Refuse a result that clearly loses more than this. Default: 1." in text
     assert Path(detrt.__file__).with_name("py.typed").exists()
 
 

@@ -24,7 +24,7 @@ def test_like_short_side_and_labels(detrt, clip, tmp_path):
         ("export detr-resnet-50 -o a.engine", "must end in .onnx"),
         ("export detr-resnet-50 --size 800 -o a.onnx", "WIDTHxHEIGHT"),
         ("export detr-resnet-50 --size 9000x800 -o a.onnx", "between 1 and 4096"),
-        ("export detr-resnet-50 --batch 0 -o a.onnx", "Choose 1 to 32"),
+        ("export detr-resnet-50 --batch 0 -o a.onnx", "between 1 and 32"),
         ("export detr-resnet-50 --check . -o a.onnx", "holds no images"),
         ("export detr-resnet-50 --stretch 640 -o a.onnx", "--stretch is 640. Write it as WIDTHxHEIGHT"),
         ("export detr-resnet-50 --normalise 3 -o a.onnx", "Choose once, twice or none"),
