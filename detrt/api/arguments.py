@@ -23,6 +23,7 @@ from detrt.datasets.options import Images, SamplingOptions
 from detrt.export.options import CanvasOptions, CheckpointOptions
 from detrt.families import ModelOptions
 from detrt.runtime.options import CONFIDENCE, DEFAULT_CONF, BackendName, NamedSize, PrecisionName
+from detrt.tracking.options import TrackingOptions
 from detrt.training.options import TrainingOptions
 from detrt.tuning.options import Goal, ShrinkOptions
 from detrt.video.options import SourceOptions
@@ -119,7 +120,7 @@ class DetectorOptions(Options):
 
 
 @dataclass(frozen=True)
-class RunArguments(DetectorOptions, SourceOptions):
+class RunArguments(DetectorOptions, TrackingOptions, SourceOptions):
     model: _RunnableModel
     sources: Annotated[
         Sequence[str],

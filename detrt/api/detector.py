@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -23,6 +24,7 @@ from detrt.runtime.options import DEFAULT_CONF
 from detrt.runtime.overlap import overlapped
 from detrt.runtime.pipeline import Pipeline, Result, Stage
 from detrt.runtime.stages import ClassFilter, ConfidenceFilter, LimitWarnings, StatusUpdate
+from detrt.tracking.options import Every, TrackingOptions
 from detrt.video.capture.settings import SourceSettings
 from detrt.video.feeds import Feeds
 from detrt.video.options import SourceOptions
@@ -130,6 +132,9 @@ class Detector:
         self,
         source: str | Path | int | Iterable[str | Path | int],
         *,
+        track: bool = TrackingOptions.track,
+        every: Every | None = TrackingOptions.every,
+        look_ahead: bool = TrackingOptions.look_ahead,
         wait: bool = False,
         resolution: Size | str | None = SourceOptions.resolution,
         fps: float | None = SourceOptions.fps,
@@ -140,23 +145,38 @@ class Detector:
         """Frames and their detections, from one source or several, named as for `detrt run`.
 
         Files lose no frame. A live source gives its newest frame at each turn of the loop, and reconnects for
-        ever; if none opens at the start that is an error, unless `wait`. The other options are those of `detrt run`.
+        ever; if none opens at the start that is an error, unless `wait`.
+
+        With `track`, each detection has a `tracker_id`. `every`, a number or "auto", tracks too, and runs the detector
+        only on some frames. The other options are those of `detrt run`.
 
         Example:
-            for frame, found in detect.stream("rtsp://camera/stream1", fps=10):
-                print(frame.utc, found.labels)
+            for frame, found in detect.stream("rtsp://camera/stream1", every="auto"):
+                print(frame.utc, found.tracker_id, found.labels)
         """
         names = [source] if isinstance(source, str | Path | int) else source
         settings = SourceSettings().updated(
             resolution=resolution, fps=fps, flip=flip, timeout=timeout, hardware=hardware
         )
-        return self._stream(Feeds(find_sources(map(str, names), settings), wait))
+        tracking = TrackingOptions(track=track, every=every, look_ahead=look_ahead)
+        return self._stream(Feeds(find_sources(map(str, names), settings), wait), tracking)
 
-    def results(self, feeds: Feeds) -> Generator[list[Result], None, None]:
+    def results(self, feeds: Feeds, tracking: TrackingOptions | None = None) -> Generator[list[Result], None, None]:
         """The pipeline that `stream` and `detrt run` share. One list for each batch, empty while no frame comes."""
         with naming_keywords(RunArguments):
             submit = partial(self._submit, live=feeds.live)
-            yield from Pipeline(feeds, self.manifest, submit, self._stages_for).results()
+            if not (tracking and tracking.tracks):
+                yield from Pipeline(feeds, self.manifest, submit, self._stages_for).results()
+                return
+            from detrt.tracking.follower import Interest  # SciPy is slow to import
+            from detrt.tracking.pipeline import TrackingPipeline
+
+            manifest = self.manifest
+            interest = Interest(manifest.labels, self._class_filter.wanted, self._confidence)
+            pipeline = TrackingPipeline(
+                feeds, manifest, submit, self._filters_for, self._limits.check, tracking, interest
+            )
+            yield from pipeline.results()
 
     @naming_keywords(RunArguments)
     def close(self) -> None:
@@ -229,13 +249,18 @@ class Detector:
 
     def _stages_for(self, source: Source) -> list[Stage]:
         """The pipeline's stages, in order. One that keeps state for its source is made anew here."""
-        return [self._limits, self._class_filter, self._confidence, StatusUpdate()]
+        return [self._limits, *self._filters_for(source)]
 
-    def _stream(self, feeds: Feeds) -> Generator[tuple[Frame, Detections], None, None]:
-        with closing(self.results(feeds)) as batches:
+    def _filters_for(self, source: Source) -> list[Stage]:
+        """The stages that take tracks as well as detections."""
+        return [self._class_filter, self._confidence, StatusUpdate()]
+
+    def _stream(self, feeds: Feeds, tracking: TrackingOptions) -> Generator[tuple[Frame, Detections], None, None]:
+        with closing(self.results(feeds, tracking)) as batches:
             for batch in batches:
                 for result in batch:
-                    yield result.frame, result.found
+                    frame = result.frame if result.detected else replace(result.frame, detected=False)
+                    yield frame, result.found
         with naming_keywords(RunArguments):
             feeds.raise_failures()
 

@@ -13,6 +13,7 @@ from detrt.outputs.delivery import Delivery
 from detrt.outputs.formats import CocoIds
 from detrt.outputs.names import Protected
 from detrt.outputs.plan import plan_outputs, wants_coco_results
+from detrt.tracking.options import TrackingOptions
 from detrt.video.capture.settings import SourceSettings
 from detrt.video.feeds import Feeds
 from detrt.video.options import SourceOptions
@@ -38,7 +39,7 @@ def run(arguments: RunArguments) -> None:
         if coco_ids:
             coco_ids.learn_classes(detector.labels)
         delivery.name_model(Path(arguments.model).name, detector.conf)
-        delivery.deliver(detector.results(feeds))
+        delivery.deliver(detector.results(feeds, arguments.part(TrackingOptions)))
     feeds.raise_failures()
 
 

@@ -33,7 +33,7 @@ class Result:
 class Stage:
     """One step of the pipeline. Each of its two methods is given a source's frames in order.
 
-    A file's frames are submitted ahead: `before_detector` is then called from another thread, up to two batches
+    A file's frames are submitted ahead: `before_detector` is then called from another thread, some batches
     before `after_detector`.
     """
 
@@ -81,15 +81,15 @@ class Pipeline:
         self._stages_for = stages_for
         self._current: dict[Status, _SourceStages] = {}  # files come in turn and share a status, so this stays small
 
-    def results(self) -> Generator[list[Result], None, None]:
+    def results(self, ahead: int = 1) -> Generator[list[Result], None, None]:
         """One list for each batch, and an empty one now and then while no frame comes.
 
-        Files are submitted ahead, which keeps a GPU busy. Live frames would only grow old in its queue, so each
-        is taken when its result is asked for.
+        Files are submitted `ahead` by so many batches, which keeps a GPU busy. Live frames would only grow old in
+        its queue, so each is taken when its result is asked for.
         """
         batches = self._started_batches()
         if not self._feeds.live:
-            batches = in_background(batches)
+            batches = in_background(batches, depth=ahead)
         with self._feeds, closing(batches):
             for batch in batches:
                 yield self._finish(batch)

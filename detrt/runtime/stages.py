@@ -17,10 +17,10 @@ class ClassFilter(Stage):
     """Drops the candidates of other classes. `wanted` is indexed by class id; None keeps all."""
 
     def __init__(self, wanted: NDArray[np.bool_] | None) -> None:
-        self._wanted = wanted
+        self.wanted = wanted
 
     def apply(self, found: Detections) -> Detections:
-        return found if self._wanted is None else found[self._wanted[found.class_id]]
+        return found if self.wanted is None else found[self.wanted[found.class_id]]
 
     def after_detector(self, result: Result) -> None:
         result.candidates = self.apply(result.candidates)

@@ -22,6 +22,7 @@ class Frame:
     captured: float = field(default_factory=monotonic, repr=False)  # the same on the monotonic clock
     dropped: int = 0  # frames of this source passed over since the last one that was used
     connection: int = 0  # how often its live source had reconnected before it
+    detected: bool = True  # whether the detector saw it; with `every`, the others' boxes are carried
 
     @property
     def age(self) -> float:

@@ -1,0 +1,224 @@
+"""Keeps one source's tracks: optical flow carries them from frame to frame, and detections correct them.
+
+Each of a box's four numbers has a Kalman filter of its own, in which flow is the prediction.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from detrt.core.detections import Detections
+from detrt.tracking import appearance
+from detrt.tracking.association import WEAKEST, Sightings, associate, newcomers, sightings_in
+from detrt.tracking.boxes import Floats, contain, points_in
+from detrt.tracking.flow import BOX_POINTS, STILL, measure_flow, shifted_by
+from detrt.tracking.picture import Picture
+from detrt.tracking.tracks import Tracks
+
+# Carrying
+FULL_SUPPORT = 0.5  # flow is trusted fully if this share of a box's points agree
+MISSED_TRUST = 0.3  # the flow of a missed track may be that of whatever hides it
+FLOW_SECONDS = 1.0  # so it is given up after so long
+VELOCITY_SECONDS = 0.4  # over which the velocity is averaged
+SCORE_MARGIN = 0.1  # a track hides only those that score no more than this above it
+SIZE_DRIFT = 1.0  # the variance that a box's sides gain in a second; its centre gains 1
+BLIND_DRIFT = 4.0  # and how many times more they gain with no flow
+
+# Correcting
+DETECTION_VARIANCE = 0.1  # at full confidence
+VELOCITY_GAIN = 0.3  # how much of a correction counts as motion, where flow is trusted
+SCORE_SECONDS = 0.3  # over which the score is averaged
+LOOK_SECONDS = 0.5  # and the appearance
+
+# Starting and ending
+SURE = 0.9  # a new track with this score is confirmed at once
+CONFIRMING_SECONDS = 0.15  # any other must be detected for so long
+FADING_SECONDS = 0.15  # of a missed track's confidence
+HIDDEN_FADING_SECONDS = 0.4  # more, if other tracks hide it
+MISSED_SCORE = 0.95  # the share of its score that a miss leaves
+STANDING_LIKENESS = 0.95  # a missed object that has not moved, and looks this alike, is still there
+MEMORY_SECONDS = 2.0  # for which any other can be found again
+
+_SHORTEST_STEP = 1e-3  # seconds
+
+
+class Tracker:
+    """Its methods replace `tracks` and never change them, so a shallow copy of it is a snapshot."""
+
+    def __init__(self, classes: int, ids: Iterator[int]) -> None:
+        self.picture: Picture | None = None  # the newest
+        self._classes = classes
+        self._ids = ids
+        self._next_key = 0
+        self._camera = STILL  # its last motion
+        self._last_update: float | None = None
+        nothing = np.zeros(0, np.float32)
+        no_looks = nothing.reshape(0, appearance.LENGTH)
+        self.tracks = self._started(Sightings(nothing.reshape(0, 4), nothing, nothing.astype(np.int32), no_looks), 0)
+
+    def forget(self) -> None:
+        """The next picture is of another scene."""
+        self.tracks = self.tracks[np.zeros(len(self.tracks), bool)]
+        self.picture = None
+        self._camera = STILL
+        self._last_update = None
+
+    def carry(self, picture: Picture) -> None:
+        """Moves each track by its flow, or as far as that is unsure, by its velocity and the camera's motion."""
+        previous, self.picture = self.picture, picture
+        tracks = self.tracks
+        if previous is None or not len(tracks):
+            return
+        seconds = max(picture.time - previous.time, _SHORTEST_STEP)
+        centres = tracks.box[:, :2]
+        coasting = tracks.velocity * seconds
+        is_missed = (tracks.misses > 0) & ~tracks.is_standing
+        is_hidden = _hidden_points(tracks, is_missed)
+        is_long_gone = is_missed & (picture.time - tracks.seen > FLOW_SECONDS)
+        usable = ~is_hidden & ~is_long_gone[:, None]
+        flow = measure_flow(previous, picture, tracks.box, coasting + shifted_by(self._camera, centres), usable)
+        self._camera = flow.camera
+
+        trust = np.minimum(flow.support / FULL_SUPPORT, 1) ** 2
+        trust[is_missed] *= MISSED_TRUST
+        camera_shift = shifted_by(flow.camera, centres)
+        own_shift = _blend(coasting, flow.shift - camera_shift, trust)
+        camera_growth = np.log(np.hypot(*flow.camera[0, :2]))
+        growth = camera_growth + trust * (flow.growth - camera_growth)
+        box = np.hstack([centres + own_shift + camera_shift, tracks.box[:, 2:] * np.exp(growth)[:, None]])
+
+        velocity_rate = np.full(len(tracks), _rate(seconds, VELOCITY_SECONDS), np.float32)
+        velocity_rate[tracks.hits == 1] = max(velocity_rate[0], 0.5)  # a new track has no velocity yet
+        drift = (1 + BLIND_DRIFT * (1 - trust))[:, None] * np.float32([1, 1, SIZE_DRIFT, SIZE_DRIFT])
+        hidden = is_hidden.mean(1, dtype=np.float32)
+        self.tracks = replace(
+            tracks,
+            box=box,
+            variance=tracks.variance + seconds * drift,
+            velocity=_blend(tracks.velocity, own_shift / seconds, velocity_rate),
+            confidence=tracks.confidence * _fading(seconds, hidden) ** is_missed,
+            hidden=hidden,
+            trust=trust,
+        )
+
+    def update(self, found: Detections, conf: float) -> None:
+        """Takes the newest picture's detections. One of at least `conf` may start a track."""
+        picture = self.picture
+        assert picture, "carry comes first"
+        now = picture.time
+        is_first = self._last_update is None
+        gap = 0.0 if self._last_update is None else max(now - self._last_update, _SHORTEST_STEP)
+        self._last_update = now
+
+        seen = sightings_in(found, picture, conf)
+        track_rows, seen_rows = associate(self.tracks, seen, now, conf)
+        is_missed = np.ones(len(self.tracks), bool)
+        is_missed[track_rows] = False
+        tracks = (
+            _detected(self.tracks[track_rows], seen[seen_rows], now, gap)
+            + _missed(self.tracks[is_missed], picture, gap)
+            + self._started(newcomers(seen, seen_rows, conf), now)
+        )
+        tracks = tracks[np.argsort(tracks.key)]
+
+        is_proven = (tracks.score >= SURE) | (tracks.seen - tracks.born >= CONFIRMING_SECONDS) | is_first
+        for row in np.flatnonzero(is_proven & (tracks.tracker_id == 0)):
+            tracks.tracker_id[row] = next(self._ids)
+        self.tracks = tracks
+
+    def _started(self, seen: Sightings, now: float) -> Tracks:
+        count = len(seen)
+        keys = self._next_key + np.arange(count)
+        self._next_key += count
+        votes = np.zeros((count, self._classes), np.float32)
+        votes[np.arange(count), seen.class_id] = seen.score
+        return Tracks(
+            key=keys,
+            tracker_id=np.zeros(count, np.int32),
+            class_id=seen.class_id,
+            confidence=seen.score,
+            box=seen.box,
+            variance=_variance_of(seen).repeat(4, 1),
+            velocity=np.zeros((count, 2), np.float32),
+            score=seen.score,
+            votes=votes,
+            look=seen.look,
+            born=np.full(count, now, np.float64),
+            seen=np.full(count, now, np.float64),
+            hits=np.ones(count, np.int32),
+            misses=np.zeros(count, np.int32),
+            is_standing=np.zeros(count, bool),
+            hidden=np.zeros(count, np.float32),
+            trust=np.ones(count, np.float32),
+        )
+
+
+def _detected(tracks: Tracks, seen: Sightings, now: float, gap: float) -> Tracks:
+    """Changes `tracks`, each by its own sighting."""
+    gain = tracks.variance / (tracks.variance + _variance_of(seen))
+    correction = gain * (seen.box - tracks.box)
+    tracks.box += correction
+    tracks.variance *= 1 - gain
+    velocity_gain = 1 - (1 - VELOCITY_GAIN) * tracks.trust
+    memory = VELOCITY_SECONDS * (1 - 1 / tracks.hits)  # the first two detections give the velocity outright
+    seconds = np.maximum(np.maximum(now - tracks.seen, memory), _SHORTEST_STEP)
+    tracks.velocity += (velocity_gain / seconds)[:, None] * correction[:, :2]
+
+    tracks.hits += 1
+    plain_mean = (1 / tracks.hits).astype(np.float32)  # the rate of a young track's averages
+    tracks.score += np.maximum(_rate(gap, SCORE_SECONDS), plain_mean) * (seen.score - tracks.score)
+    tracks.look = _blend(tracks.look, seen.look, np.clip(_rate(gap, LOOK_SECONDS), plain_mean, 0.5))
+    tracks.votes[np.arange(len(tracks)), seen.class_id] += seen.score
+    tracks.class_id[:] = tracks.votes.argmax(1)
+    tracks.confidence[:] = tracks.score
+    tracks.seen[:] = now
+    tracks.misses[:] = 0
+    tracks.is_standing[:] = False
+    return tracks
+
+
+def _missed(tracks: Tracks, picture: Picture, gap: float) -> Tracks:
+    """Changes `tracks`, and returns those that live on."""
+    was_there = (tracks.misses == 0) | tracks.is_standing
+    tracks.misses += 1
+    tracks.score *= MISSED_SCORE
+    likeness = appearance.likeness(tracks.look, appearance.appearances(picture, tracks.box)).diagonal()
+    tracks.is_standing = was_there & ~tracks.is_moving & (likeness > STANDING_LIKENESS) & (tracks.score > WEAKEST)
+    tracks.confidence = np.minimum(tracks.confidence, tracks.score)
+    has_left = was_there & ~tracks.is_standing  # in the middle of the gap, on average
+    tracks.confidence[has_left] *= _fading(gap / 2, tracks.hidden[has_left])
+
+    centres = tracks.box[:, :2]
+    is_in_frame = ((centres >= 0) & (centres <= picture.frame_size)).all(1)
+    is_remembered = tracks.is_standing | (picture.time - tracks.seen < MEMORY_SECONDS)
+    return tracks[is_in_frame & is_remembered & (tracks.tracker_id > 0)]
+
+
+def _hidden_points(tracks: Tracks, is_missed: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Which of each track's BOX_POINTS are behind another of its class: [N, P]. The lower of two boxes is nearer."""
+    bottom = tracks.box[:, 1] + tracks.box[:, 3] / 2
+    is_behind = (bottom[:, None] < bottom) | is_missed[:, None]  # [N, N]: the row's track, behind the column's
+    is_behind &= (tracks.class_id[:, None] == tracks.class_id) & ~is_missed
+    is_behind &= tracks.score[:, None] <= tracks.score + SCORE_MARGIN
+    return (contain(tracks.box, points_in(tracks.box, BOX_POINTS)) & is_behind[:, None]).any(2)
+
+
+def _variance_of(seen: Sightings) -> Floats:
+    """[N, 1]. The boxes of weak detections are far less exact."""
+    return DETECTION_VARIANCE / np.maximum(seen.score[:, None], 0.3) ** 3
+
+
+def _fading(seconds: float, hidden: Floats) -> Floats:
+    return np.exp(-seconds / (FADING_SECONDS + HIDDEN_FADING_SECONDS * hidden))
+
+
+def _rate(seconds: float, memory: float) -> float:
+    """The weight of the newest value in a running mean over `memory` seconds."""
+    return 1 - float(np.exp(-seconds / memory))
+
+
+def _blend(old: Floats, new: Floats, weights: Floats) -> Floats:
+    """With one weight for each row."""
+    return old + weights[:, None] * (new - old)
