@@ -12,6 +12,7 @@ from detrt.core.progress import Pace
 from detrt.outputs.base import Output
 from detrt.outputs.files import Stdout
 from detrt.outputs.formats import Text
+from detrt.outputs.trails import Trails
 from detrt.outputs.window import WindowClosedError, Windows, wants_window
 from detrt.outputs.writers import OutputWriter
 from detrt.runtime.pipeline import Result
@@ -40,10 +41,13 @@ class Delivery:
     Leaving its `with` block finishes the outputs, and then raises an output's error or the user's Ctrl-C.
     """
 
-    def __init__(self, feeds: Feeds, outputs: Sequence[Output], show: bool, web_address: str | None) -> None:
+    def __init__(
+        self, feeds: Feeds, outputs: Sequence[Output], show: bool, web_address: str | None, trails: bool = False
+    ) -> None:
         sources = list(feeds.sources.values())
         self._feeds = feeds
         self._web_address = web_address
+        self._trails = Trails() if trails else None
         self._windows: Windows | None = None
         if wants_window(show, idle=not (outputs or web_address)):
             self._windows = Windows(sources, feeds.statuses)
@@ -112,6 +116,8 @@ class Delivery:
         try:
             for batch in batches:
                 for result in batch:
+                    if self._trails:
+                        self._trails.add_to(result)
                     for writer in self._writers:
                         writer.put(result)
                     if self._dashboard:

@@ -179,9 +179,18 @@ def draw(image: Image, found: Detections) -> Image:
     return image
 
 
+def _draw_trails(image: Image, result: Result) -> None:
+    line = _line_width(image)
+    for points, colour in zip(result.trails, colours_of(result.found), strict=True):
+        cv2.polylines(image, [points], False, colour, line)
+
+
 def annotated(result: Result, timed: bool = False) -> Image:
     """A copy of the frame with its detections. That of a live source, or if `timed`, shows FPS and latency too."""
-    image = draw(result.frame.image.copy(), result.found)
+    image = result.frame.image.copy()
+    if result.trails:
+        _draw_trails(image, result)
+    draw(image, result.found)
     if timed or result.status.live:
         caption(image, f"{result.fps:.1f} FPS, latency {1000 * result.latency:.0f} ms")
     return image

@@ -1,6 +1,7 @@
 """What each output makes of tracked detections."""
 
 import json
+import pickle
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from detrt.outputs.formats import JsonLines, Text
 from detrt.outputs.names import Protected
 from detrt.outputs.overlay import annotated, class_colour
 from detrt.outputs.plan import plan_outputs, wants_tracks
+from detrt.outputs.trails import Trails
 from detrt.outputs.web.dashboard import Dashboard
 from detrt.runtime.pipeline import Result
 from detrt.video.sources import Frame, Source
@@ -116,3 +118,41 @@ def test_labels_and_the_results_of_others_are_replaced_only_if_told(name, text):
 def test_only_a_txt_file_wants_tracks():
     assert wants_tracks(["a.mp4", "{source}.TXT"])
     assert not wants_tracks(["a.jsonl", "-", "pictures.txt/"])
+
+
+def walking(trails, index, source="a.mp4"):
+    """Track 7 moves right by two pixels a frame."""
+    item = result(replace(TRACKED, xyxy=np.float32([[0, 40, 20, 100]]) + np.float32([2 * index, 0] * 2))[0], index)
+    item.frame = replace(item.frame, source=source)
+    trails.add_to(item)
+    return item
+
+
+def test_a_trail_holds_two_seconds_and_the_page_and_the_overlay_show_it():
+    trails = Trails()
+    *_, last = [walking(trails, index) for index in range(31) if index != 25]  # hidden for a frame
+    expected = [[10 + 2 * index, 100] for index in range(10, 31) if index != 25]
+    dashboard = Dashboard([STATUS], [])
+    dashboard.post(last)
+    assert dashboard.state([])["sources"][0]["frame"]["detections"][0]["trail"] == expected
+    image = annotated(last)
+    assert (image[100, 30:60] == class_colour(7)).all()
+    assert not image[100, :26].any()
+
+
+def test_a_trail_never_joins_two_files_or_connections():
+    trails = Trails()
+    assert [len(walking(trails, index, name).trails[0]) for index, name in enumerate("aab")] == [1, 2, 1]
+    again = result(TRACKED[0], 3, source="b")
+    again.frame = replace(again.frame, connection=1)
+    trails.add_to(again)
+    assert len(again.trails[0]) == 1
+
+
+def test_trails_take_no_more_memory_as_tracks_come_and_go():
+    trails = Trails()
+    sizes = []
+    for index in range(1000, 1400):
+        trails.add_to(result(replace(TRACKED, tracker_id=np.int32([7, index])), index))
+        sizes.append(len(pickle.dumps(trails)))
+    assert max(sizes[300:]) <= max(sizes[:100])

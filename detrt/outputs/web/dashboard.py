@@ -108,6 +108,8 @@ class Dashboard:
         records = shown.to_records()
         for record, colour in zip(records, colours_of(shown), strict=True):
             record["rgb"] = colour[::-1]
+        for record, points in zip(records, result.trails, strict=False):  # there are none without --trails
+            record["trail"] = points.tolist()
         return {
             "id": _id_of(result),
             "jpeg": base64.b64encode(jpeg).decode(),

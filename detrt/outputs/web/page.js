@@ -19,6 +19,13 @@ function drawDetections(pen, detections, scale, unit) {
   const [tall, margin] = [20 * unit, 5 * unit];
   Object.assign(pen, { lineWidth: 2 * unit, font: `${14 * unit}px system-ui, sans-serif`, textBaseline: "middle" });
   const worstFirst = detections.map((found) => ({ ...found, box: found.xyxy.map((x) => x * scale) })).reverse();
+  for (const { trail = [], rgb } of detections) {
+    Object.assign(pen, { strokeStyle: `rgb(${rgb})`, lineJoin: "round" });
+    pen.beginPath();
+    for (const [x, y] of trail) pen.lineTo(x * scale, y * scale);
+    pen.stroke();
+  }
+  pen.lineJoin = "miter";
   for (const { box: [x1, y1, x2, y2], rgb } of worstFirst) {
     pen.strokeStyle = `rgb(${rgb})`;
     pen.strokeRect(x1, y1, x2 - x1, y2 - y1);
