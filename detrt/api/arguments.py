@@ -156,13 +156,28 @@ class RunArguments(DetectorOptions, TrackingOptions, SourceOptions):
 
 
 @dataclass(frozen=True)
-class EvaluateArguments(SamplingOptions):
+class EvaluateArguments(TrackingOptions, SamplingOptions):
     model: _RunnableModel
     data: Annotated[
-        Paths, Option("DATA", "A COCO instances file; or, with --against, a folder, video or camera.", repeated=True)
-    ]
+        Paths,
+        Option(
+            "DATA",
+            "A COCO instances file; with --video, MOTChallenge labels; with --against, a folder, video or camera.",
+            repeated=True,
+        ),
+    ] = ()
     _: KW_ONLY
     images: Images = None
+    video: Annotated[
+        File | None, Option("FILE", "Score this video's tracks against --data, or else against the every-frame run.")
+    ] = None
+    conf: Annotated[
+        float | None, Option("X", f"For tracks: the confidence, as in detrt run. Default: {DEFAULT_CONF}.", CONFIDENCE)
+    ] = None
+    classes: Annotated[
+        Sequence[str] | None,
+        Option("A,B", "The classes to track. Default: with labels person, and otherwise all.", parse=parse_words),
+    ] = None
     against: Annotated[File | None, Option("OTHER", "A model to compare with, on the same frames.")] = None
     size: NamedSize = None
     worst: Annotated[

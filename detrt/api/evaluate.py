@@ -1,10 +1,11 @@
-"""`evaluate`: scores a model against labels, against another model, or both."""
+"""`evaluate`: scores a model against labels, against another model, or both; or its tracks in a video."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 from detrt.api.arguments import EvaluateArguments
+from detrt.api.evaluate_tracks import evaluate_tracks, is_of_tracks
 from detrt.api.models.backends import Model, require_named, require_runnable
 from detrt.api.verb import verb
 from detrt.core.errors import DetrtError
@@ -22,11 +23,16 @@ from detrt.evaluation.results import DifferenceResult, EvaluateResult, ModelAccu
 
 @verb(EvaluateArguments)
 def evaluate(arguments: EvaluateArguments) -> EvaluateResult:
-    """Measures COCO AP or PQ, or compares two models. Returns what `detrt eval --json` writes.
+    """Measures COCO AP, PQ or HOTA, or compares two models. Returns what `detrt eval --json` writes.
 
     Example:
         print(evaluate("model.onnx", "instances.json")["ap"])
+        print(evaluate("model.onnx", "gt.txt", video="clip.mp4", every="auto")["hota"])
     """
+    if not (arguments.video or as_list(arguments.data)):
+        raise DetrtError("There is nothing to score on. Add --data instances.json, or --video for tracks.")
+    if is_of_tracks(arguments):
+        return evaluate_tracks(arguments)
     models = [arguments.model, arguments.against] if arguments.against else [arguments.model]
     require_named(models, arguments.size)
     _require_consistent(arguments)
@@ -67,11 +73,16 @@ def evaluate(arguments: EvaluateArguments) -> EvaluateResult:
 def _require_consistent(arguments: EvaluateArguments) -> None:
     """Refuses what it can before a model has had its pass, or a camera has been watched."""
     labelled = is_labelled(arguments.data)
+    if arguments.conf is not None or arguments.classes is not None or not arguments.look_ahead:
+        raise DetrtError("--conf, --classes and --no-look-ahead are for tracks. Leave them out, or add --video.")
     if arguments.against:
         if not require_runnable(arguments.against):
             require_file(Path(arguments.against))
     elif not labelled:
-        raise DetrtError("AP needs labels: --data instances.json. To compare with another model, add --against OTHER.")
+        raise DetrtError(
+            "AP needs labels: --data instances.json. To compare with another model, add --against OTHER. "
+            "To see what skipping a video's frames costs, add --every auto."
+        )
     elif arguments.worst:
         raise DetrtError("--worst draws where two models differ. To compare with another model, add --against OTHER.")
     if labelled and arguments.given(SamplingOptions):

@@ -18,21 +18,38 @@ _AP_TITLES = {
     "ap_medium": "medium",
     "ap_large": "large",
 }
+_TRACK_TITLES = {"ap": "AP", "ap50": "AP50", "hota": "HOTA", "deta": "DetA", "assa": "AssA"}
 _PQ_SUFFIXES = {"all": "", "things": "_things", "stuff": "_stuff"}
 
 
 @command
 def evaluate(arguments: EvaluateArguments, json_path: Json = None) -> None:
-    """Measure COCO AP or PQ, or compare two models."""
+    """Measure COCO AP, PQ or a video's HOTA, or compare two models."""
     from detrt.api.evaluate import evaluate
+    from detrt.api.evaluate_tracks import is_of_tracks
     from detrt.datasets.coco import is_labelled
 
-    require_json(json_path, [arguments.model, arguments.against, *as_list(arguments.data)])
-    if arguments.worst is None and not is_labelled(arguments.data):
+    require_json(json_path, [arguments.model, arguments.against, arguments.video, *as_list(arguments.data)])
+    draws_worst = not (is_of_tracks(arguments) or is_labelled(arguments.data))
+    if draws_worst and arguments.worst is None:
         arguments = replace(arguments, worst="worst-frames")
     result = evaluate(**vars(arguments))
     write_json(json_path, result)
-    _print(result)
+    if "video" in result:
+        _print_tracks(result)
+    else:
+        _print(result)
+
+
+def _print_tracks(result: Mapping[str, Any]) -> None:
+    classes = ", ".join(result["tracked_classes"] or ["all classes"])
+    reference = result["labels"] or "the every-frame run"
+    print(f"{result['model']} on {result['video']}, tracking {classes}, against {reference}")
+    print_table([_row(title, [result[key]]) for key, title in _TRACK_TITLES.items()])
+    detected = round(result["detected_share"] * result["images"])
+    print(f"Detected {detected} of {result['images']} frames ({result['detected_share']:.1%}).")
+    if result["hota"] is None:
+        print("The every-frame run found nothing to compare with.")
 
 
 def _print(result: EvaluateResult) -> None:

@@ -11,6 +11,7 @@ _LARGEST_REPORT = 1 << 26  # bytes
 _REPORT_KEYS = (  # of eval, inspect, bench and tune
     {"model", "images", "classes"},
     {"model", "images", "agreement"},
+    {"model", "images", "hota"},
     {"model", "manifest", "stages"},
     {"model", "manifest", "engine"},
     {"machine", "frame_size", "results"},

@@ -1,6 +1,6 @@
 """The keys of what `evaluate` and `bench` return, and their commands' `--json` writes. docs/measuring.md has more."""
 
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 
 class ApChange(TypedDict):
@@ -64,6 +64,15 @@ class _OptionalEvaluationKeys(TypedDict, total=False):
     difference: DifferenceResult  # with `against` and labels
     agreement: AgreementResult  # with `against`
     worst: list[WorstFrame]  # with `against` and `worst`
+    # For a video's tracks, beside `ap` and `ap50`.
+    video: str
+    labels: str | None  # None if the tracks of the every-frame run took their place
+    tracked_classes: list[str] | None  # None for all
+    every: int | Literal["auto"]
+    detected_share: float  # of the frames, from 0 to 1
+    hota: float | None
+    deta: float | None
+    assa: float | None
 
 
 class EvaluateResult(ModelAccuracy, _OptionalEvaluationKeys):
