@@ -146,6 +146,7 @@ class RunArguments(DetectorOptions, TrackingOptions, SourceOptions):
     overwrite: Annotated[bool, Option("", "Also replace files that detrt did not write.")] = False
     ids: Annotated[File | None, Option("FILE", "A COCO file, whose image and category ids -o out.json takes.")] = None
     classes: Annotated[Sequence[str] | None, Option("A,B", "Keep only these, by name or id.", parse=parse_words)] = None
+    trails: Annotated[bool, Option("", "Track, and draw each object's recent path.")] = False
     show: Annotated[bool, Option("", "Open a window; q closes it.")] = False
     web: Annotated[bool, Option("", "Serve a page, /healthz and /metrics on 127.0.0.1:8080.")] = False
     web_address: Annotated[

@@ -1,6 +1,7 @@
 """`detrt run`: sources, through a detector, to outputs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from detrt.api.arguments import CONF_FOR_SCORING, DetectorOptions, RunArguments
@@ -12,7 +13,7 @@ from detrt.datasets.coco_ids import IdsFromLabels, IdsFromNames
 from detrt.outputs.delivery import Delivery
 from detrt.outputs.formats import CocoIds
 from detrt.outputs.names import Protected
-from detrt.outputs.plan import plan_outputs, wants_coco_results
+from detrt.outputs.plan import plan_outputs, wants_coco_results, wants_tracks
 from detrt.tracking.options import TrackingOptions
 from detrt.video.capture.settings import SourceSettings
 from detrt.video.feeds import Feeds
@@ -34,12 +35,16 @@ def run(arguments: RunArguments) -> None:
     protected = Protected(_inputs(arguments, sources), arguments.overwrite)
     outputs = plan_outputs(targets, sources, protected, arguments.segment, feeds.failures, coco_ids)
     web_address = arguments.web_address or (_DEFAULT_WEB_ADDRESS if arguments.web else None)
+    tracking = arguments.part(TrackingOptions)
+    if arguments.trails or wants_tracks(targets):
+        tracking = replace(tracking, track=True)
 
-    with Delivery(feeds, outputs, arguments.show, web_address) as delivery, _detector(arguments, sources) as detector:
+    delivery = Delivery(feeds, outputs, arguments.show, web_address, arguments.trails)
+    with delivery, _detector(arguments, sources) as detector:
         if coco_ids:
             coco_ids.learn_classes(detector.labels)
         delivery.name_model(Path(arguments.model).name, detector.conf)
-        delivery.deliver(detector.results(feeds, arguments.part(TrackingOptions)))
+        delivery.deliver(detector.results(feeds, tracking))
     feeds.raise_failures()
 
 

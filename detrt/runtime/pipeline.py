@@ -7,6 +7,9 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 from detrt.core.background import in_background
 from detrt.core.detections import Detections, Image
 from detrt.core.manifest import Manifest
@@ -28,6 +31,7 @@ class Result:
     fps: float = 0.0
     latency: float = 0.0  # seconds
     detected: bool = True  # a stage clears this before the detector, and the frame then skips it
+    trails: Sequence[NDArray[np.int32]] = ()  # with --trails, the recent path of each of `found`: [K, 2]
 
 
 class Stage:
