@@ -1,17 +1,21 @@
 """`evaluate` on a video: scores its tracks against MOTChallenge labels, or against those of the every-frame run."""
 
 import logging
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from detrt.api.arguments import EvaluateArguments
 from detrt.api.detector import Detector
 from detrt.api.models.backends import require_runnable
+from detrt.core.canvas import Size
 from detrt.core.classes import class_mask, learnt_classes, name_key
 from detrt.core.detections import Detections, Image
 from detrt.core.errors import DetrtError
+from detrt.core.files import require_file
 from detrt.core.options import as_list
 from detrt.core.progress import Pace
 from detrt.datasets.mot import TrackLabels
@@ -35,17 +39,21 @@ _NOT_FOR_TRACKS = ("against", "worst", "images", "size")
 
 @dataclass
 class _TrackedVideo:
-    """What one run gave."""
+    """What a run gave for each frame."""
 
-    found: list[Detections] = field(default_factory=list)  # for each frame
-    detections: dict[int, Detections] = field(default_factory=dict)  # the detector's, of the frames that it saw
+    found: list[Detections] = field(default_factory=list)
+    detected: list[bool] = field(default_factory=list)
 
 
 class _ScoredDetector(Detector):
-    """Tracks one video, and can take an earlier run's detections in place of the model's."""
+    """Keeps what the model gives in a first run on a video, so that a second need not detect those frames again."""
 
-    _earlier: dict[int, Detections] | None = None
-    _submitted = 0  # frames
+    def __init__(self, arguments: EvaluateArguments, frame: Size) -> None:
+        conf = DEFAULT_CONF if arguments.conf is None else arguments.conf
+        like = frame if require_runnable(arguments.model) else None
+        super().__init__(arguments.model, conf, arguments.classes, arguments.backend, like)
+        self._kept: deque[Detections] = deque()  # in the order of their frames
+        self._is_kept: Iterator[bool] | None = None  # in the second run, for each frame to come
 
     def keep_only(self, classes: Sequence[str]) -> None:
         """As `classes` does, for a choice that depends on the loaded model."""
@@ -57,33 +65,35 @@ class _ScoredDetector(Detector):
         pace = Pace(_SECONDS_BETWEEN_REPORTS)
         with closing(self.results(feeds, options)) as batches:
             for batch in batches:
-                for result in batch:
-                    run.found.append(replace(result.found, segments=None))
-                    if result.detected:
-                        run.detections[result.frame.index] = replace(result.candidates, segments=None)
+                run.found += [result.found for result in batch]
+                run.detected += [result.detected for result in batch]
                 if pace.due():
                     log.info("  %d of %d frames", len(run.found), frames)
         feeds.raise_failures()
         return run
 
-    def track_every_frame(self, video: Source, earlier: _TrackedVideo, look_ahead: bool) -> _TrackedVideo:
-        """Detects only the frames that the `earlier` run skipped. That came first, since `auto` times the model."""
-        self._earlier = earlier.detections
-        return self.track(video, len(earlier.found), TrackingOptions(track=True, look_ahead=look_ahead))
+    def track_every_frame(self, video: Source, first: _TrackedVideo, look_ahead: bool) -> _TrackedVideo:
+        """The second run. The one that skips comes `first`, since `auto` goes by how long the model takes."""
+        self._is_kept = iter(first.detected)
+        return self.track(video, len(first.found), TrackingOptions(track=True, look_ahead=look_ahead))
 
     def _submit(self, frames: Sequence[Image], live: bool = False) -> Pending:
-        if self._earlier is None:
-            return super()._submit(frames, live)
-        known = [self._earlier.get(index) for index in range(self._submitted, self._submitted + len(frames))]
-        self._submitted += len(frames)
+        if self._is_kept is None:
+            return partial(self._keep, super()._submit(frames, live))
+        known = [self._kept.popleft() if next(self._is_kept) else None for _ in frames]
         new = [frame for frame, found in zip(frames, known, strict=True) if found is None]
-        pending = super()._submit(new, live) if new else list
+        return partial(_merged, known, super()._submit(new, live) if new else None)
 
-        def merged() -> list[Detections]:
-            detected = iter(pending())
-            return [next(detected) if found is None else found for found in known]
+    def _keep(self, pending: Pending) -> list[Detections]:
+        found = pending()
+        self._kept.extend(found)
+        return found
 
-        return merged
+
+def _merged(known: Sequence[Detections | None], pending: Pending | None) -> list[Detections]:
+    """The `pending` detections fill the gaps among the `known`."""
+    detected = iter(pending() if pending else ())
+    return [next(detected) if found is None else found for found in known]
 
 
 def is_of_tracks(arguments: EvaluateArguments) -> bool:
@@ -94,12 +104,13 @@ def is_of_tracks(arguments: EvaluateArguments) -> bool:
 def evaluate_tracks(arguments: EvaluateArguments) -> EvaluateResult:
     _require_consistent(arguments)
     video, labels_path = _video_and_labels(arguments)
+    if labels_path:
+        require_file(labels_path)
     size = video.frame_size()
-    like = size if require_runnable(arguments.model) else None
-    conf = DEFAULT_CONF if arguments.conf is None else arguments.conf
-    with _ScoredDetector(arguments.model, conf, arguments.classes, arguments.backend, like) as detector:
+    with closing(_ScoredDetector(arguments, size)) as detector:
         classes = _classes(arguments.classes, detector.labels, is_labelled=labels_path is not None)
-        detector.keep_only(classes)
+        if labels_path:
+            detector.keep_only(classes)
         labels = TrackLabels.load(labels_path, classes) if labels_path else None
         frames = sum(1 for _ in video.frames())  # a damaged or unfitting video is refused before the slow part
         if labels:
@@ -109,7 +120,7 @@ def evaluate_tracks(arguments: EvaluateArguments) -> EvaluateResult:
         every = arguments.every or (1 if labels else "auto")
         run = detector.track(video, frames, TrackingOptions(every=every, look_ahead=arguments.look_ahead))
         if labels is None:
-            log.info("Detecting the %d other frames, to compare with.", frames - len(run.detections))
+            log.info("Detecting the %d other frames, to compare with.", run.detected.count(False))
             reference = detector.track_every_frame(video, run, arguments.look_ahead)
             labels = TrackLabels.of_tracks(reference.found, Path(video.address))
 
@@ -121,7 +132,7 @@ def evaluate_tracks(arguments: EvaluateArguments) -> EvaluateResult:
         labels=str(labels_path) if labels_path else None,
         tracked_classes=classes if arguments.classes or labels_path else None,
         every=every,
-        detected_share=len(run.detections) / frames,
+        detected_share=sum(run.detected) / frames,
         ap=figures["ap"],
         ap50=figures["ap50"],
         hota=figures["hota"],

@@ -15,6 +15,7 @@ from detrt.cli.main import app
 from detrt.core.detections import Detections
 from detrt.datasets.mot import TrackLabels
 from detrt.evaluation.hota import score_tracks
+from detrt.outputs.overlay import class_colour
 from tests.doubles.timed_backend import LABELS, TimedBackend
 from tests.support.commands import lines
 from tests.support.results import run_on_double
@@ -177,3 +178,14 @@ def test_what_cannot_be_scored_is_refused_before_any_frame_is_detected(model, da
     with pytest.raises(DetrtError, match=message):
         scored(data, **options)
     assert not backend.seen
+
+
+def test_a_txt_output_turns_tracking_on_and_can_be_read_as_labels():
+    run_on_double(["clip.mp4"], ["out.txt"], classes=["person"])
+    assert scored("out.txt", video="clip.mp4")["hota"] == pytest.approx(100)
+
+
+def test_trails_turn_tracking_on_and_are_drawn():
+    run_on_double(["clip.mp4"], ["{frame}.png"], classes=["person"], trails=True)
+    bottom = person_at(0)[1] + SIDE
+    assert (cv2.imread("000024.png")[bottom, 40:70] == class_colour(1)).all()
