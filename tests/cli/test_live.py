@@ -8,17 +8,23 @@ import shutil
 import signal
 import subprocess
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from selenium import webdriver
 
+from detrt.core.detections import Detections
+from detrt.outputs.overlay import class_colour
+from detrt.outputs.web.dashboard import Dashboard
+from detrt.outputs.web.server import serving
 from tests.doubles.bindings import require
 from tests.support import shapes
 from tests.support.cameras import PASSWORD, Camera, capture_processes, has_gstreamer, until
 from tests.support.commands import COMMAND, decode, lines, write_video
-from tests.support.results import TOKEN, get
+from tests.support.results import TOKEN, get, result
 
 SCENE = shapes.scene(2000, (240, 160))[0]
 
@@ -95,6 +101,25 @@ def test_two_cameras_on_the_page_with_one_lost_and_no_password_anywhere(running,
     assert [bool(decode(file)) for file in tmp_path.glob("*.mp4")] == [True, True]
     shown = [report, metrics, browser.page_source, *((tmp_path / name).read_text() for name in ("log", "stdout"))]
     assert not re.search(f"s3c|{re.escape(TOKEN)}", "".join([*shown, *map(str, tmp_path.iterdir())]))
+
+
+def test_the_page_draws_a_track_and_its_trail_in_its_colour_and_has_no_slider(browser, monkeypatch):
+    monkeypatch.delenv("DETRT_TOKEN", raising=False)
+    tracked = result(0)
+    tracked.found = Detections(np.float32([[90, 30, 130, 90]]), np.float32([0.3]), np.int32([0]), ["cup"])
+    tracked.found = replace(tracked.found, tracker_id=np.int32([7]))
+    tracked.trails = [np.int32([[20, 90], [110, 90]])]
+    tracked.status.connect()
+    dashboard = Dashboard([tracked.status], [])
+    dashboard.post(tracked)
+    with serving(dashboard, "0") as url:
+        browser.get(url)
+        until(lambda: texts(browser, "li") == ["cup 1"])
+        script = """const canvas = document.querySelector('canvas'), scale = canvas.width / 160;
+            return [...canvas.getContext('2d').getImageData(arguments[0] * scale, arguments[1] * scale, 1, 1).data]"""
+        for point in (50, 90), (130, 60):
+            assert tuple(browser.execute_script(script, *point)[:3]) == class_colour(7)[::-1]
+        assert not browser.execute_script("return conf.checkVisibility()")
 
 
 def test_after_sigkill_the_recording_plays_in_a_browser_and_no_process_is_left(running, browser, tmp_path):

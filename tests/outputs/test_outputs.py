@@ -172,8 +172,8 @@ def test_the_last_frames_before_an_outage_reach_the_disk(monkeypatch):
 
 
 def test_a_stopped_run_does_not_replace_a_whole_file(backend, tmp_path, monkeypatch):
-    def interrupted(detector, feeds):
-        with closing(results(detector, feeds)) as batches:
+    def interrupted(detector, feeds, tracking):
+        with closing(results(detector, feeds, tracking)) as batches:
             yield next(batch for batch in batches if batch)
         raise KeyboardInterrupt
 
