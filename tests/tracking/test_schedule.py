@@ -1,0 +1,70 @@
+"""When `auto` runs the detector."""
+
+import cv2
+import numpy as np
+import pytest
+
+from tests.support.street import Street, walking
+
+both_ways = pytest.mark.parametrize("look_ahead", [True, False])
+
+
+def detected(results):
+    return [frame.index for frame, _ in results if frame.detected]
+
+
+def through_a_camera(street, noise=6):
+    """With sensor noise, coarse JPEG, and light that fades by a third in five seconds."""
+
+    def image(index):
+        lit = street.image(index) * (1 - index / 450)
+        noisy = lit + np.random.default_rng(index).normal(0, noise, lit.shape)
+        _, jpeg = cv2.imencode(".jpg", noisy.clip(0, 255).astype(np.uint8), [cv2.IMWRITE_JPEG_QUALITY, 35])
+        return cv2.imdecode(jpeg, cv2.IMREAD_COLOR)
+
+    return image
+
+
+@both_ways
+def test_a_still_scene_is_detected_every_two_seconds_and_loses_nobody(follow, look_ahead):
+    street = Street([walking(100, 50)])
+
+    def found(index):  # the detector overlooks the person twice running
+        return street.detections(index, missed=[0] if 50 < index < 130 else [])
+
+    results = follow(street, 190, through_a_camera(street), found, every="auto", look_ahead=look_ahead)
+    assert detected(results) == [0, 60, 120, 180]
+    assert [found.tracker_id.tolist() for _, found in results] == [[1]] * 190
+
+
+@both_ways
+@pytest.mark.parametrize("sides", [(30, 60), (8, 16)])
+@pytest.mark.parametrize("parked", [[], [walking(5, 5, sides=(300, 220), colour=(200, 200, 60), class_id=2)]])
+def test_it_wakes_within_two_frames(follow, look_ahead, sides, parked):
+    street = Street([*parked, walking(100, 50, 1, sides=sides, start=33)])
+    results = follow(street, 37, through_a_camera(street), every="auto", look_ahead=look_ahead, classes=["person"])
+    assert detected(results)[1] in (33, 34, 35)
+    assert len(results[35][1]) == 1
+
+
+def test_a_light_that_is_switched_on_wakes_it_and_is_no_cut(follow):
+    street = Street([walking(100, 50)])
+    results = follow(street, 30, lambda index: street.image(index) // (2 if index < 20 else 1), every="auto")
+    assert detected(results) == [0, 20]
+    assert [found.tracker_id.tolist() for _, found in results] == [[1]] * 30
+
+
+@pytest.mark.parametrize(("look_ahead", "most"), [(True, 1 / 6), (False, 1 / 4)])
+def test_motion_is_detected_often_but_within_a_share_of_the_frames(follow, look_ahead, most):
+    results = follow(Street([walking(20, 50, 2)]), 120, every="auto", look_ahead=look_ahead)
+    assert 120 / 15 <= len(detected(results)) <= 120 * most + 1
+
+
+def test_the_motion_of_other_classes_needs_no_detector(follow):
+    results = follow(Street([walking(20, 50, 1.5, class_id=1)]), 120, every="auto", classes=["person"])
+    assert len(detected(results)) <= 4
+
+
+def test_nothing_is_skipped_if_detecting_is_as_cheap_as_carrying(follow, monkeypatch):
+    monkeypatch.setattr("detrt.tracking.worker.DetectorWorker.seconds", 0.0)
+    assert detected(follow(Street([walking(100, 50)]), 10, every="auto")) == list(range(10))
