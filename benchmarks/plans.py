@@ -11,24 +11,31 @@ from pathlib import Path
 
 import onnx
 
+from detrt.graph.half import convert_trunk, mark_trunk
 from detrt.graph.model import load_model
 from tests.support.plan_costs import cost_of, cost_of_graph
 
 
 def stock_detr(canvas: tuple[int, int]) -> onnx.ModelProto:
-    """transformers' DETR-R50 in FP16, by PyTorch's exporter. It has no normalisation and no post-processing."""
+    """transformers' DETR-R50 by PyTorch's exporter, simplified, with its trunk in FP16 as ours is.
+
+    It has no normalisation and no post-processing. The newer, dynamo-based exporter's plan touches a tenth more.
+    """
+    import onnxsim
     import torch
 
     from benchmarks.peers.subjects import Plain
     from tests.support.peers import transformers_model
 
-    model = Plain(transformers_model()[0].half(), lambda model, x: model(x)[:2])
+    model = Plain(transformers_model()[0], lambda model, x: model(x)[:2])
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         path = Path(folder, "stock.onnx")
         width, height = canvas
-        pixels = torch.zeros(1, 3, height, width, dtype=torch.float16)
-        torch.onnx.export(model, (pixels,), path, opset_version=19, dynamo=True, verbose=False)
-        return onnx.load(path)
+        torch.onnx.export(model, (torch.zeros(1, 3, height, width),), path, opset_version=17, dynamo=False)
+        graph, _ = onnxsim.simplify(onnx.load(path))
+    mark_trunk(graph)
+    convert_trunk(graph)
+    return graph
 
 
 def main() -> None:

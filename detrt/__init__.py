@@ -25,16 +25,25 @@ if TYPE_CHECKING:
     from detrt.api.tune import tune
     from detrt.core.detections import Detections
     from detrt.core.errors import DetrtError
+    from detrt.evaluation.results import BenchResult, EvaluateResult
     from detrt.export.pooling import RoIMaxPool
+    from detrt.inspection.results import InspectResult
+    from detrt.training.results import EpochResult
+    from detrt.tuning.results import TuneResult
     from detrt.video.sources import Frame
 
 __version__ = "0.1.0"
 __all__ = [
+    "BenchResult",
     "Detections",
     "Detector",
     "DetrtError",
+    "EpochResult",
+    "EvaluateResult",
     "Frame",
+    "InspectResult",
     "RoIMaxPool",
+    "TuneResult",
     "bench",
     "build_engine",
     "calibrate",
@@ -49,11 +58,16 @@ __all__ = [
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _HOMES = {
+    "BenchResult": "detrt.evaluation.results",
     "Detections": "detrt.core.detections",
     "Detector": "detrt.api.detector",
     "DetrtError": "detrt.core.errors",
+    "EpochResult": "detrt.training.results",
+    "EvaluateResult": "detrt.evaluation.results",
     "Frame": "detrt.video.sources",
+    "InspectResult": "detrt.inspection.results",
     "RoIMaxPool": "detrt.export.pooling",
+    "TuneResult": "detrt.tuning.results",
     "bench": "detrt.api.bench",
     "build_engine": "detrt.api.build",
     "calibrate": "detrt.api.calibrate",

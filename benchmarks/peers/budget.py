@@ -23,7 +23,6 @@ import numpy as np
 import onnx
 import torch
 
-from benchmarks.peers.cpu import import_openvino, on_openvino
 from benchmarks.peers.subjects import Plain, first_result
 from detrt import Detector
 from detrt.core.detections import Detections, Image, size_of
@@ -39,6 +38,7 @@ from detrt.tuning.levers import scaled_canvas
 from detrt.tuning.shrinker import FITTING_FRAMES
 from detrt.video.sources import list_images, read_image
 from tests.support import peers as common
+from tests.support.openvino import import_openvino, on_openvino
 
 Detect = Callable[[Image], Detections]
 

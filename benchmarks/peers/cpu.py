@@ -1,12 +1,9 @@
 """The contenders on the CPU, all in FP32."""
 
 import copy
-import importlib
-import sys
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from types import ModuleType
 
 import onnx.inliner
 import torch
@@ -19,17 +16,7 @@ from detrt.runtime.backend import unpack
 from detrt.runtime.cpu.backend import paint_canvas
 from detrt.runtime.cpu.rewrites import speed_up
 from detrt.runtime.cpu.session import open_session
-
-
-def import_openvino() -> ModuleType:
-    sys.modules["openvino.tools.ovc"] = sys.modules["openvino_telemetry"] = None  # it and NNCF would report usage
-    return importlib.import_module("openvino")
-
-
-def on_openvino(model: str | bytes) -> Callable[..., tuple]:
-    core, settings = import_openvino().Core(), {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
-    request = core.compile_model(core.read_model(model), "CPU", settings).create_infer_request()
-    return lambda inputs: request.infer(inputs, share_inputs=True).to_tuple()
+from tests.support.openvino import on_openvino
 
 
 def contenders(subject: Subject, folder: Path) -> dict[str, Callable]:

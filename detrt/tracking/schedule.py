@@ -9,13 +9,13 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from detrt.tracking.changes import has_changed
+from detrt.tracking.changes import Changes
 from detrt.tracking.picture import Picture
 from detrt.tracking.tracks import Tracks
 
 STILL_GAP = 2.0  # seconds between detections where nothing moves
 BUSY_GAP = 0.3  # and where things do, if later frames can correct the boxes
-BUSY_GAP_WITHOUT_LOOK_AHEAD = 0.165
+BUSY_GAP_WITHOUT_LOOK_AHEAD = 0.145
 CALM_SECONDS = 0.7  # after so long with no unexplained change, the next one wakes the detector at once
 FAST = 0.3  # of its sides in a second: a track this fast makes a scene busy
 UNSURE = 0.25  # how much sooner the detector is due if flow has lost every moving track
@@ -78,7 +78,10 @@ class AutoSchedule(Schedule):
 
         moving = tracks.is_moving & (tracks.misses == 0)
         if not self._has_change:
-            self._has_change = has_changed(self._reference, picture, self._swept(tracks, moving))
+            changes = Changes(self._reference, picture)
+            moving &= bool(changes)  # where no pixel has changed, their flow is noise
+            changes.ignore(self._swept(tracks, moving))
+            self._has_change = bool(changes)
         if self._has_change:
             if picture.time - self._last_change > CALM_SECONDS:
                 self.need = max(self.need, 1)

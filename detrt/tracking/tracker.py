@@ -9,10 +9,11 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from detrt.core.canvas import Size
 from detrt.core.detections import Detections
 from detrt.tracking import appearance
 from detrt.tracking.association import WEAKEST, Sightings, associate, newcomers, sightings_in
-from detrt.tracking.boxes import Floats, contain, points_in
+from detrt.tracking.boxes import Floats, contain, from_xyxy, points_in, to_xyxy
 from detrt.tracking.flow import BOX_POINTS, STILL, measure_flow, shifted_by
 from detrt.tracking.picture import Picture
 from detrt.tracking.tracks import Tracks
@@ -23,8 +24,9 @@ MISSED_TRUST = 0.3  # the flow of a missed track may be that of whatever hides i
 FLOW_SECONDS = 1.0  # so it is given up after so long
 VELOCITY_SECONDS = 0.4  # over which the velocity is averaged
 SCORE_MARGIN = 0.1  # a track hides only those that score no more than this above it
-SIZE_DRIFT = 1.0  # the variance that a box's sides gain in a second; its centre gains 1
-BLIND_DRIFT = 4.0  # and how many times more they gain with no flow
+EDGE = 0
+SIZE_DRIFT = 0.5  # the variance that a box's sides gain in a second; its centre gains 1
+BLIND_DRIFT = 2.0  # and how many times more they gain with no flow
 
 # Correcting
 DETECTION_VARIANCE = 0.1  # at full confidence
@@ -37,7 +39,7 @@ SURE = 0.9  # a new track with this score is confirmed at once
 CONFIRMING_SECONDS = 0.15  # any other must be detected for so long
 FADING_SECONDS = 0.15  # of a missed track's confidence
 HIDDEN_FADING_SECONDS = 0.4  # more, if other tracks hide it
-MISSED_SCORE = 0.95  # the share of its score that a miss leaves
+MISSED_SCORE = 0.95  # the share of its confidence that each miss leaves, at most
 STANDING_LIKENESS = 0.95  # a missed object that has not moved, and looks this alike, is still there
 MEMORY_SECONDS = 2.0  # for which any other can be found again
 
@@ -88,6 +90,8 @@ class Tracker:
         camera_growth = np.log(np.hypot(*flow.camera[0, :2]))
         growth = camera_growth + trust * (flow.growth - camera_growth)
         box = np.hstack([centres + own_shift + camera_shift, tracks.box[:, 2:] * np.exp(growth)[:, None]])
+        if EDGE:
+            box = _held_at_edges(tracks.box, box, picture.frame_size, ~is_missed)
 
         velocity_rate = np.full(len(tracks), _rate(seconds, VELOCITY_SECONDS), np.float32)
         velocity_rate[tracks.hits == 1] = max(velocity_rate[0], 0.5)  # a new track has no velocity yet
@@ -183,10 +187,10 @@ def _missed(tracks: Tracks, picture: Picture, gap: float) -> Tracks:
     """Changes `tracks`, and returns those that live on."""
     was_there = (tracks.misses == 0) | tracks.is_standing
     tracks.misses += 1
-    tracks.score *= MISSED_SCORE
+    doubted = tracks.score * MISSED_SCORE ** tracks.misses.astype(np.float32)
     likeness = appearance.likeness(tracks.look, appearance.appearances(picture, tracks.box)).diagonal()
-    tracks.is_standing = was_there & ~tracks.is_moving & (likeness > STANDING_LIKENESS) & (tracks.score > WEAKEST)
-    tracks.confidence = np.minimum(tracks.confidence, tracks.score)
+    tracks.is_standing = was_there & ~tracks.is_moving & (likeness > STANDING_LIKENESS) & (doubted > WEAKEST)
+    tracks.confidence = np.minimum(tracks.confidence, doubted)
     has_left = was_there & ~tracks.is_standing  # in the middle of the gap, on average
     tracks.confidence[has_left] *= _fading(gap / 2, tracks.hidden[has_left])
 
@@ -194,6 +198,17 @@ def _missed(tracks: Tracks, picture: Picture, gap: float) -> Tracks:
     is_in_frame = ((centres >= 0) & (centres <= picture.frame_size)).all(1)
     is_remembered = tracks.is_standing | (picture.time - tracks.seen < MEMORY_SECONDS)
     return tracks[is_in_frame & is_remembered & (tracks.tracker_id > 0)]
+
+
+def _held_at_edges(old: Floats, new: Floats, frame: Size, may_grow: NDArray[np.bool_]) -> Floats:
+    """A box that the frame's edge cuts off grows as its object comes in, since more of that is still outside."""
+    outwards = np.float32([-1, -1, 1, 1])
+    edges = np.float32([0, 0, *frame])
+    before = to_xyxy(old)
+    after = to_xyxy(new)
+    is_cut_off = (before - edges) * outwards > -EDGE * np.tile(old[:, 2:], 2)
+    moves_in = ((after - before) * outwards < 0) & ((after - edges) * outwards < 0)
+    return from_xyxy(np.where(is_cut_off & moves_in & may_grow[:, None], before, after))
 
 
 def _hidden_points(tracks: Tracks, is_missed: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -25,9 +25,12 @@ class ReplayBackend:
         self._seconds = seconds
         self._free = 0.0  # when the last batch will be done
 
+    def key(self, image):
+        return fingerprint(image)
+
     def submit(self, frames):
         done = self._free = max(self._free, time.perf_counter()) + self._seconds
-        found = [self.known[fingerprint(frame)] for frame in frames]
+        found = [self.known[self.key(frame)] for frame in frames]
 
         def wait():
             time.sleep(max(done - time.perf_counter(), 0))

@@ -18,7 +18,7 @@ from tests.support.street import RATE, Street, walking
 
 
 class Cameras:
-    """Live sources that send their next frame when the test has had the last, and a detector that waits for the test."""
+    """Live sources that send a frame when the test has had the last, and a detector that waits for the test."""
 
     def __init__(self, streets, replay, monkeypatch, frames_a_connection=None):
         self.streets = streets

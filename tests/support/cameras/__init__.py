@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-import cv2
+import numpy as np
 
 SYSTEM_PYTHON = "/usr/bin/python3"
 PASSWORD = "s3c@r/et#9"  # as people paste them: not escaped
@@ -58,8 +58,8 @@ class Camera:
 
     def start(self, picture=None):
         python = SYSTEM_PYTHON if self.kind == "rtsp" else sys.executable
-        with tempfile.NamedTemporaryFile(suffix=".png") as file:
-            cv2.imwrite(file.name, self._picture if picture is None else picture)
+        with tempfile.NamedTemporaryFile(suffix=".npy") as file:
+            np.save(file.name, self._picture if picture is None else picture)
             arguments = Path(__file__).with_name("serve.py"), self.kind, self.port, file.name, self._fps, self._login
             self._process = subprocess.Popen([python, "-I", *map(str, arguments)], stdout=subprocess.PIPE)
             with self._process.stdout as printed:

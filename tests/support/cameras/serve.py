@@ -1,6 +1,7 @@
 """A camera on loopback: serve.py rtsp|mjpeg PORT IMAGE FPS LOGIN. It prints its port once it listens.
 
-It shows IMAGE, with the time of exposure as stripes along the top. The RTSP one is GStreamer's server, and so
+IMAGE is a .npy file. One picture is shown with the time of exposure as stripes along the top; a stack of them is
+played in a loop. The RTSP one is GStreamer's server, and so
 runs on the system's Python. The MJPEG one hangs up after N frames of /video?frames=N.
 """
 
@@ -32,8 +33,8 @@ def seconds_since_exposure(image):
 
 def exposures(picture, fps):
     due = time.monotonic()
-    while True:
-        yield exposed(picture)
+    for index in itertools.count():
+        yield picture[index % len(picture)] if picture.ndim == 4 else exposed(picture)
         due = max(due + 1 / fps, time.monotonic())
         time.sleep(max(due - time.monotonic(), 0))
 
@@ -81,7 +82,7 @@ def serve_rtsp(port, picture, fps, login):
 
     Gst.init(None)
     server, factory = GstRtspServer.RTSPServer(address="127.0.0.1", service=str(port)), GstRtspServer.RTSPMediaFactory()
-    caps = f"video/x-raw,format=I420,width={picture.shape[1]},height={picture.shape[0]},framerate={fps}/1"
+    caps = f"video/x-raw,format=I420,width={picture.shape[-2]},height={picture.shape[-3]},framerate={fps}/1"
     factory.set_launch(
         f"( appsrc name=sensor is-live=true do-timestamp=true format=time caps={caps} "
         "! x264enc tune=zerolatency speed-preset=ultrafast pass=quant key-int-max=15 "
@@ -104,4 +105,4 @@ def serve_rtsp(port, picture, fps, login):
 
 if __name__ == "__main__":
     kind, port, image, fps, login = sys.argv[1:]
-    {"mjpeg": serve_mjpeg, "rtsp": serve_rtsp}[kind](int(port), cv2.imread(image), int(fps), login)
+    {"mjpeg": serve_mjpeg, "rtsp": serve_rtsp}[kind](int(port), np.load(image), int(fps), login)
