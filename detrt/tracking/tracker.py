@@ -24,7 +24,7 @@ MISSED_TRUST = 0.3  # the flow of a missed track may be that of whatever hides i
 FLOW_SECONDS = 1.0  # so it is given up after so long
 VELOCITY_SECONDS = 0.4  # over which the velocity is averaged
 SCORE_MARGIN = 0.1  # a track hides only those that score no more than this above it
-EDGE = 0
+EDGE = 0.03
 SIZE_DRIFT = 0.5  # the variance that a box's sides gain in a second; its centre gains 1
 BLIND_DRIFT = 2.0  # and how many times more they gain with no flow
 
@@ -39,6 +39,7 @@ SURE = 0.9  # a new track with this score is confirmed at once
 CONFIRMING_SECONDS = 0.15  # any other must be detected for so long
 FADING_SECONDS = 0.15  # of a missed track's confidence
 HIDDEN_FADING_SECONDS = 0.4  # more, if other tracks hide it
+DOUBT_SECONDS = 100.0  # over which a track that is found again loses score for its absence
 MISSED_SCORE = 0.95  # the share of its confidence that each miss leaves, at most
 STANDING_LIKENESS = 0.95  # a missed object that has not moved, and looks this alike, is still there
 MEMORY_SECONDS = 2.0  # for which any other can be found again
@@ -170,6 +171,8 @@ def _detected(tracks: Tracks, seen: Sightings, now: float, gap: float) -> Tracks
     seconds = np.maximum(np.maximum(now - tracks.seen, memory), _SHORTEST_STEP)
     tracks.velocity += (velocity_gain / seconds)[:, None] * correction[:, :2]
 
+    absence = np.where(tracks.is_standing | (tracks.misses == 0), 0, now - tracks.seen - gap)
+    tracks.score *= np.exp(-absence / DOUBT_SECONDS)
     tracks.hits += 1
     plain_mean = (1 / tracks.hits).astype(np.float32)  # the rate of a young track's averages
     tracks.score += np.maximum(_rate(gap, SCORE_SECONDS), plain_mean) * (seen.score - tracks.score)
