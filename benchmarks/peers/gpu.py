@@ -22,13 +22,13 @@ from detrt.engines.sidecar import Sidecar
 from detrt.graph.model import load_model
 from detrt.runtime.backend import Backend
 from detrt.runtime.gpu.engine import open_engine
-from tests.support.torch_executor import to_half, torch_backend
+from tests.support.torch_executor import fold_batch_norms, to_half, torch_backend
 
 
 class _Autocast(nn.Module):
     def __init__(self, model: nn.Module, device: str, half: bool) -> None:
         super().__init__()
-        model = copy.deepcopy(model).to(device, memory_format=torch.channels_last)
+        model = fold_batch_norms(copy.deepcopy(model)).to(device, memory_format=torch.channels_last)
         self.model, self.device, self.half_precision = to_half(model) if half else model, device, half
         self.eval()
 
@@ -51,19 +51,23 @@ def contenders(
     subject: Subject, folder: Path, stack: ExitStack, driver: Driver, device: str, precision: str, with_compile: bool
 ) -> dict[str, Callable]:
     half = precision == "fp16"
+    compiler = "inductor" if device == "cuda" else "eager"
 
     def ours(backend: Backend) -> Callable:
         stack.enter_context(closing(backend))
         return lambda frame: backend.submit([frame])()[0]
 
+    def ours_on_pytorch(compiler: str | None) -> Callable:
+        return ours(torch_backend(copy.deepcopy(subject.family), subject.canvas, driver, device, half, compiler))
+
     def compiled() -> Callable:
         """DETR whole, with CUDA graphs. Of Faster R-CNN the dense parts, since the rest changes shape."""
         model = _Autocast(subject.model, device, half)
         inner = model.model.inner
-        mode = "default" if hasattr(inner, "rpn") else "reduce-overhead"
-        settings = {"dynamic": False, **({"mode": mode} if device == "cuda" else {"backend": "eager"})}
-        for part in (inner.backbone, inner.rpn.head) if hasattr(inner, "rpn") else (model,):
-            part.compile(**settings)
+        graphed = inner.backbone if hasattr(inner, "rpn") else model
+        graphed.compile(backend=compiler, dynamic=False, mode="reduce-overhead" if device == "cuda" else None)
+        if hasattr(inner, "rpn"):  # a second CUDA graph would overwrite the features
+            inner.rpn.head.compile(backend=compiler, dynamic=False)
         return subject.run(model, device)
 
     def stock_engine() -> Callable:
@@ -96,12 +100,10 @@ def contenders(
             print(f"  detrt on {library} is left out, since exporting needs onnxsim")
         if library.name == STANDARD:
             makers[f"stock export, {library}"] = stock_engine
-    makers |= {
-        "detrt's model and kernels on PyTorch (not TensorRT)": lambda: ours(
-            torch_backend(copy.deepcopy(subject.family), subject.canvas, driver, device, half)
-        ),
-        "PyTorch, eager, channels-last": lambda: subject.run(_Autocast(subject.model, device, half), device),
-    }
+    if with_compile:
+        makers["detrt on torch.compile (not TensorRT)"] = lambda: ours_on_pytorch(compiler)
+    makers["detrt on PyTorch (not TensorRT)"] = lambda: ours_on_pytorch(None)
+    makers["PyTorch, eager, channels-last"] = lambda: subject.run(_Autocast(subject.model, device, half), device)
     if with_compile:
         makers["PyTorch, torch.compile"] = compiled
     return makers

@@ -1,5 +1,6 @@
 """Our fixed-shape models and kernels with PyTorch in TensorRT's place, for a GPU that has no TensorRT."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from types import SimpleNamespace
@@ -26,6 +27,19 @@ def to_half(model: nn.Module) -> nn.Module:
     return model
 
 
+def fold_batch_norms(model: nn.Module) -> nn.Module:
+    """Merges each batch norm into the convolution before it, as an export does."""
+    for parent in list(model.modules()):
+        for (_, conv), (norm_name, norm) in itertools.pairwise(list(parent.named_children())):
+            if isinstance(conv, nn.Conv2d) and hasattr(norm, "running_var"):
+                epsilon = getattr(norm, "eps", 1e-5)  # transformers' has no attribute
+                conv.weight, conv.bias = nn.utils.fuse_conv_bn_weights(
+                    conv.weight, conv.bias, norm.running_mean, norm.running_var, epsilon, norm.weight, norm.bias
+                )
+                setattr(parent, norm_name, nn.Identity())
+    return model
+
+
 class KernelOperators:
     """The two operators on tensors. CPU tensors go with the emulated GPU, which is waited for at once."""
 
@@ -36,6 +50,7 @@ class KernelOperators:
         if not tensor.is_cuda:
             self.driver.synchronize(self.stream)
 
+    @torch.compiler.disable
     def nms(self, op: BatchedNMS, boxes: Tensor, scores: Tensor) -> Outputs:
         inputs, slots = (boxes.contiguous(), scores.contiguous()), (len(boxes), op.max_output)
         outputs = (
@@ -48,6 +63,7 @@ class KernelOperators:
         self._finish(boxes)
         return outputs
 
+    @torch.compiler.disable
     def roi_align(self, op: MultiLevelRoIAlign, boxes: Tensor, features: list[Tensor]) -> Tensor:
         boxes, levels = boxes.contiguous(), [level.permute(0, 2, 3, 1).contiguous() for level in features]
         channels, half = levels[0].shape[3], levels[0].dtype == torch.float16
@@ -109,10 +125,17 @@ class TorchExecutor:
         self._graph = None
 
 
-def torch_backend(loaded: LoadedModel, canvas: Size, driver: Driver, device: str, half: bool = False) -> GpuBackend:
-    """Moves the loaded model to `device`, which is "cpu" for the emulated GPU."""
+def torch_backend(
+    loaded: LoadedModel, canvas: Size, driver: Driver, device: str, half: bool = False, compiler: str | None = None
+) -> GpuBackend:
+    """Moves the loaded model to `device`, which is "cpu" for the emulated GPU.
+
+    `compiler` is a back end of torch.compile, which fuses the layers around our kernels as TensorRT would.
+    """
     ops = KernelOperators(driver)
-    model = loaded.fixed_shape(canvas, ops).to(device, memory_format=torch.channels_last)
+    model = fold_batch_norms(loaded.fixed_shape(canvas, ops)).to(device, memory_format=torch.channels_last)
     manifest = loaded.manifest(canvas, 1, model.nms.max_output if hasattr(model, "nms") else model.config.detections)
     model = to_half(model) if half else model
+    if compiler:
+        model.compile(backend=compiler, dynamic=False)
     return GpuBackend(manifest, driver, lambda addresses: TorchExecutor(model, ops, manifest, addresses, half))
