@@ -5,6 +5,7 @@
 The command line, the Python API and TOML files all take it from there. This module imports nothing slow.
 """
 
+import inspect
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -122,7 +123,7 @@ def declared(group: type["Options"]) -> dict[str, Declared]:
     by_name = {field.name: field for field in fields(group)}
     found = {}
     for base in group.__mro__:
-        for name in vars(base).get("__annotations__", {}):
+        for name in inspect.get_annotations(base):
             annotation: Any = by_name[name].type if name in by_name else None
             if hasattr(annotation, "__metadata__"):
                 found[name] = Declared(name, annotation.__origin__, by_name[name].default, annotation.__metadata__[0])
