@@ -16,6 +16,9 @@ from detrt.core.manifest import reading
 
 STANDARD_RESIZE = ResizeRule("detr")  # as transformers' image processors round and filter, at their default size
 
+# Mirrors of the Hub advise a timeout of decades, which overflows in the HTTP library. A day serves as well.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
+
 
 def fetch(repo: str | Path, name: str, *, refresh: bool = True) -> Path | None:
     """The local file, or None if the repository lacks it."""
