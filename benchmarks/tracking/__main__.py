@@ -147,7 +147,8 @@ def measure_cost(clip: Clip) -> None:
     cv2.setNumThreads(1)
     interest = Interest(LABELS, None, ConfidenceFilter(0.5))
     for looks_ahead in (True, False):
-        follower = Follower(interest, itertools.count(1), AutoSchedule(looks_ahead, None), looks_ahead)
+        schedule = AutoSchedule(clip.first.rate, looks_ahead, None)
+        follower = Follower(interest, itertools.count(1), schedule, looks_ahead)
         seconds = 0.0
         objects = 0
         for frame, found in zip(clip.frames(), clip.detections, strict=True):

@@ -10,6 +10,7 @@ from detrt.tracking.picture import Picture
 _CUT_DIFFERENCE = 12  # grey levels, on average
 _CUT_CORRELATION = 0.5
 _LEAST_CHANGE = 10  # grey levels
+_SURE_CHANGE = 25  # is never noise, even if the whole picture differs, as it does when the camera turns
 _NOISE_FACTOR = 6  # a change exceeds the median difference so many times
 _SPECK = np.ones((2, 2), np.uint8)  # a change that is smaller than this is noise
 _FEWEST_PIXELS = 2  # of the thumbnail, once the specks are gone
@@ -38,9 +39,16 @@ class Changes:
         return bool(cv2.countNonZero(self._changed) >= _FEWEST_PIXELS)
 
     def ignore(self, boxes: Floats) -> None:
-        corners = to_xyxy(boxes * np.float32([1, 1, _MARGIN, _MARGIN])) * np.tile(self._scale, 2)
-        for left, top, right, bottom in corners.clip(0).astype(int).tolist():
-            self._changed[top : bottom + 1, left : right + 1] = 0
+        for part in self._parts(boxes * np.float32([1, 1, _MARGIN, _MARGIN])):
+            part[:] = 0
+
+    def shares(self, boxes: Floats) -> Floats:
+        """How much of each box has changed. One that lies outside the picture has changed whole."""
+        return np.array([part.mean() if part.size else 1 for part in self._parts(boxes)], np.float32)
+
+    def _parts(self, boxes: Floats) -> list[Image]:
+        corners = (to_xyxy(boxes) * np.tile(self._scale, 2)).clip(0).astype(int).tolist()
+        return [self._changed[top : bottom + 1, left : right + 1] for left, top, right, bottom in corners]
 
 
 def _changed_pixels(before: Image, after: Image) -> Image:
@@ -53,7 +61,7 @@ def _changed_pixels(before: Image, after: Image) -> Image:
         return np.ones_like(after)
 
     relit = cv2.addWeighted(before, gain, before, 0, offset)
-    threshold = max(_LEAST_CHANGE, _NOISE_FACTOR * noise)
+    threshold = min(max(_NOISE_FACTOR * noise, _LEAST_CHANGE), _SURE_CHANGE)
     _, changed = cv2.threshold(cv2.absdiff(relit, after), threshold, 1, cv2.THRESH_BINARY)
     return cv2.erode(changed, _SPECK)
 

@@ -63,7 +63,7 @@ class Follower:
         previous = self._tracker.picture
         has_cut = previous is not None and is_cut(previous, picture)
         if has_cut:
-            self._start_afresh()
+            self._start_afresh(picture)
         self._tracker.carry(picture)
         if self._awaited:
             since = self._awaited.pictures_since
@@ -119,11 +119,11 @@ class Follower:
         self._is_exact = found.exact
         self._tracker.update(found, self._interest.threshold.conf)
 
-    def _start_afresh(self) -> None:
+    def _start_afresh(self, picture: Picture) -> None:
         self._tracker.forget()
         self._awaited = None
         if self._look_ahead:
-            self._before_cut = self._look_ahead.release(everything=True)
+            self._before_cut = self._look_ahead.cut(picture.time)
 
     def _filled(self, result: Result, estimates: Estimates) -> Result:
         xyxy = to_xyxy(estimates.box).clip(0, np.float32(size_of(result.frame.image) * 2))

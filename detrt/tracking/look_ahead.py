@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from detrt.runtime.pipeline import Result
 from detrt.tracking.flow import carry_back
@@ -37,7 +37,12 @@ class LookAhead:
         self._frames: deque[_HeldFrame] = deque()
         self._past = _Past(**vars(nothing), number=np.zeros(0, np.int64), time=np.zeros(0))
         self._count = 0
-        self._last_detection = -np.inf  # its time
+        self._last_detection = 0.0  # its time
+
+    def cut(self, time: float) -> list[tuple[Result, Estimates]]:
+        """Releases every frame, since those from `time` on are of another scene."""
+        self._last_detection = time
+        return self.release(everything=True)
 
     def hold(self, result: Result, picture: Picture, estimates: Estimates) -> None:
         frame = _HeldFrame(self._count, result, picture)
@@ -59,7 +64,8 @@ class LookAhead:
         """Takes the tracks just before and just after the detections of `picture`, which is not held yet."""
         if len(before):
             self._correct_known(picture.time, before, after)
-        self._extend_new(picture, after[after.born == picture.time].estimates())
+        is_new = ~np.isin(after.key, before.key)
+        self._extend_new(picture, after[is_new].estimates())
         self._last_detection = picture.time
 
     def _is_full(self) -> bool:
@@ -75,9 +81,10 @@ class LookAhead:
         time = np.full(len(estimates), frame.picture.time)
         self._past += _Past(**vars(estimates), number=number, time=time)
 
-    def _progress(self, time: NDArray[np.float64] | float, now: float) -> NDArray[np.float64]:
+    def _progress(self, time: ArrayLike, now: float) -> NDArray[np.float64]:
         """From 0 at the last detection, and before it, to 1 at this one."""
-        return np.interp(time, [self._last_detection, now], [0, 1])
+        since = np.subtract(time, self._last_detection)
+        return np.clip(since / max(now - self._last_detection, 1e-6), 0, 1)
 
     def _correct_known(self, now: float, before: Tracks, after: Tracks) -> None:
         past = self._past

@@ -106,7 +106,7 @@ class TrackingPipeline:
         if followed is None or followed.name != name:
             if followed:
                 ready += _through(followed.stages, followed.follower.finish())
-            followed = self._followed[result.status] = self._begin(name)
+            followed = self._followed[result.status] = self._begin(name, result.frame.rate)
 
         follower = followed.follower
         if followed.late and followed.late.done():
@@ -122,12 +122,14 @@ class TrackingPipeline:
             follower.correct(result.candidates)
         return ready + _through(followed.stages, follower.conclude(result))
 
-    def _begin(self, name: tuple[str, int]) -> _Followed:
+    def _begin(self, name: tuple[str, int], rate: float) -> _Followed:
         source = self._feeds.sources[name[0]]
         looks_ahead = self._options.look_ahead and not self._feeds.live
         every = self._options.every
         schedule: Schedule
-        schedule = AutoSchedule(looks_ahead, self._interest.classes) if every == "auto" else FixedSchedule(every or 1)
+        schedule = (
+            AutoSchedule(rate, looks_ahead, self._interest.classes) if every == "auto" else FixedSchedule(every or 1)
+        )
         follower = Follower(self._interest, self._ids, schedule, looks_ahead)
         return _Followed(name, follower, self._stages_for(source), on_demand=self._known_stride(source) is None)
 

@@ -14,6 +14,7 @@ from detrt.core.detections import Detections
 from detrt.tracking import appearance
 from detrt.tracking.association import WEAKEST, Sightings, associate, newcomers, sightings_in
 from detrt.tracking.boxes import Floats, contain, from_xyxy, points_in, to_xyxy
+from detrt.tracking.changes import Changes
 from detrt.tracking.flow import BOX_POINTS, STILL, measure_flow, shifted_by
 from detrt.tracking.picture import Picture
 from detrt.tracking.tracks import Tracks
@@ -24,7 +25,7 @@ MISSED_TRUST = 0.3  # the flow of a missed track may be that of whatever hides i
 FLOW_SECONDS = 1.0  # so it is given up after so long
 VELOCITY_SECONDS = 0.4  # over which the velocity is averaged
 SCORE_MARGIN = 0.1  # a track hides only those that score no more than this above it
-EDGE = 0.03
+EDGE = 0.03  # of its side: a box this near the frame's edge is cut off by it
 SIZE_DRIFT = 0.5  # the variance that a box's sides gain in a second; its centre gains 1
 BLIND_DRIFT = 2.0  # and how many times more they gain with no flow
 
@@ -36,12 +37,12 @@ LOOK_SECONDS = 0.5  # and the appearance
 
 # Starting and ending
 SURE = 0.9  # a new track with this score is confirmed at once
-CONFIRMING_SECONDS = 0.15  # any other must be detected for so long
+CONFIRMING_SECONDS = 0.2  # any other must be detected for so long
 FADING_SECONDS = 0.15  # of a missed track's confidence
 HIDDEN_FADING_SECONDS = 0.4  # more, if other tracks hide it
-DOUBT_SECONDS = 100.0  # over which a track that is found again loses score for its absence
+DOUBT_SECONDS = 2.0  # over which a track that is found again loses score for its absence
 MISSED_SCORE = 0.95  # the share of its confidence that each miss leaves, at most
-STANDING_LIKENESS = 0.95  # a missed object that has not moved, and looks this alike, is still there
+STANDING_CHANGE = 0.1  # a missed object is still there if less of its box has changed
 MEMORY_SECONDS = 2.0  # for which any other can be found again
 
 _SHORTEST_STEP = 1e-3  # seconds
@@ -56,7 +57,7 @@ class Tracker:
         self._ids = ids
         self._next_key = 0
         self._camera = STILL  # its last motion
-        self._last_update: float | None = None
+        self._last_detected: Picture | None = None
         nothing = np.zeros(0, np.float32)
         no_looks = nothing.reshape(0, appearance.LENGTH)
         self.tracks = self._started(Sightings(nothing.reshape(0, 4), nothing, nothing.astype(np.int32), no_looks), 0)
@@ -66,7 +67,7 @@ class Tracker:
         self.tracks = self.tracks[np.zeros(len(self.tracks), bool)]
         self.picture = None
         self._camera = STILL
-        self._last_update = None
+        self._last_detected = None
 
     def carry(self, picture: Picture) -> None:
         """Moves each track by its flow, or as far as that is unsure, by its velocity and the camera's motion."""
@@ -77,7 +78,7 @@ class Tracker:
         seconds = max(picture.time - previous.time, _SHORTEST_STEP)
         centres = tracks.box[:, :2]
         coasting = tracks.velocity * seconds
-        is_missed = (tracks.misses > 0) & ~tracks.is_standing
+        is_missed = tracks.is_lost
         is_hidden = _hidden_points(tracks, is_missed)
         is_long_gone = is_missed & (picture.time - tracks.seen > FLOW_SECONDS)
         usable = ~is_hidden & ~is_long_gone[:, None]
@@ -91,11 +92,11 @@ class Tracker:
         camera_growth = np.log(np.hypot(*flow.camera[0, :2]))
         growth = camera_growth + trust * (flow.growth - camera_growth)
         box = np.hstack([centres + own_shift + camera_shift, tracks.box[:, 2:] * np.exp(growth)[:, None]])
-        if EDGE:
-            box = _held_at_edges(tracks.box, box, picture.frame_size, ~is_missed)
+        box = _held_at_edges(tracks.box, box, picture.frame_size, ~is_missed)
 
-        velocity_rate = np.full(len(tracks), _rate(seconds, VELOCITY_SECONDS), np.float32)
-        velocity_rate[tracks.hits == 1] = max(velocity_rate[0], 0.5)  # a new track has no velocity yet
+        rate = _rate(seconds, VELOCITY_SECONDS)
+        is_new = tracks.hits == 1  # and so has no velocity yet
+        velocity_rate = np.where(is_new, max(rate, 0.5), rate).astype(np.float32)
         drift = (1 + BLIND_DRIFT * (1 - trust))[:, None] * np.float32([1, 1, SIZE_DRIFT, SIZE_DRIFT])
         hidden = is_hidden.mean(1, dtype=np.float32)
         self.tracks = replace(
@@ -113,9 +114,10 @@ class Tracker:
         picture = self.picture
         assert picture, "carry comes first"
         now = picture.time
-        is_first = self._last_update is None
-        gap = 0.0 if self._last_update is None else max(now - self._last_update, _SHORTEST_STEP)
-        self._last_update = now
+        is_first = self._last_detected is None
+        earlier = self._last_detected or picture
+        self._last_detected = picture
+        gap = max(now - earlier.time, _SHORTEST_STEP)
 
         seen = sightings_in(found, picture, conf)
         track_rows, seen_rows = associate(self.tracks, seen, now, conf)
@@ -123,12 +125,14 @@ class Tracker:
         is_missed[track_rows] = False
         tracks = (
             _detected(self.tracks[track_rows], seen[seen_rows], now, gap)
-            + _missed(self.tracks[is_missed], picture, gap)
+            + _missed(self.tracks[is_missed], earlier, picture, gap)
             + self._started(newcomers(seen, seen_rows, conf), now)
         )
         tracks = tracks[np.argsort(tracks.key)]
 
-        is_proven = (tracks.score >= SURE) | (tracks.seen - tracks.born >= CONFIRMING_SECONDS) | is_first
+        is_proven = (
+            (tracks.score >= SURE) | (tracks.seen - tracks.born > CONFIRMING_SECONDS - _SHORTEST_STEP) | is_first
+        )
         for row in np.flatnonzero(is_proven & (tracks.tracker_id == 0)):
             tracks.tracker_id[row] = next(self._ids)
         self.tracks = tracks
@@ -171,7 +175,7 @@ def _detected(tracks: Tracks, seen: Sightings, now: float, gap: float) -> Tracks
     seconds = np.maximum(np.maximum(now - tracks.seen, memory), _SHORTEST_STEP)
     tracks.velocity += (velocity_gain / seconds)[:, None] * correction[:, :2]
 
-    absence = np.where(tracks.is_standing | (tracks.misses == 0), 0, now - tracks.seen - gap)
+    absence = np.where(tracks.is_lost, np.maximum(now - tracks.seen - gap, 0), 0)
     tracks.score *= np.exp(-absence / DOUBT_SECONDS)
     tracks.hits += 1
     plain_mean = (1 / tracks.hits).astype(np.float32)  # the rate of a young track's averages
@@ -186,13 +190,14 @@ def _detected(tracks: Tracks, seen: Sightings, now: float, gap: float) -> Tracks
     return tracks
 
 
-def _missed(tracks: Tracks, picture: Picture, gap: float) -> Tracks:
-    """Changes `tracks`, and returns those that live on."""
-    was_there = (tracks.misses == 0) | tracks.is_standing
+def _missed(tracks: Tracks, earlier: Picture, picture: Picture, gap: float) -> Tracks:
+    """Changes `tracks`, and returns those that live on. `earlier` is the picture of the detection before this."""
+    was_there = ~tracks.is_lost
     tracks.misses += 1
     doubted = tracks.score * MISSED_SCORE ** tracks.misses.astype(np.float32)
-    likeness = appearance.likeness(tracks.look, appearance.appearances(picture, tracks.box)).diagonal()
-    tracks.is_standing = was_there & ~tracks.is_moving & (likeness > STANDING_LIKENESS) & (doubted > WEAKEST)
+    tracks.is_standing = was_there & ~tracks.is_moving & (doubted > WEAKEST)
+    if tracks.is_standing.any():
+        tracks.is_standing &= Changes(earlier, picture).shares(tracks.box) < STANDING_CHANGE
     tracks.confidence = np.minimum(tracks.confidence, doubted)
     has_left = was_there & ~tracks.is_standing  # in the middle of the gap, on average
     tracks.confidence[has_left] *= _fading(gap / 2, tracks.hidden[has_left])

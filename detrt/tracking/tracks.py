@@ -1,6 +1,6 @@
 """What is known of the objects that are being followed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
 import numpy as np
@@ -62,7 +62,10 @@ class Tracks(Estimates):
     def is_moving(self) -> NDArray[np.bool_]:
         return self.speed > MOVING
 
+    @property
+    def is_lost(self) -> NDArray[np.bool_]:
+        return (self.misses > 0) & ~self.is_standing
+
     def estimates(self) -> Estimates:
         """A copy, which later frames leave as it is."""
-        columns = self.key, self.tracker_id, self.class_id, self.confidence, self.box, self.variance
-        return Estimates(*[column.copy() for column in columns])
+        return Estimates(*[getattr(self, field.name).copy() for field in fields(Estimates)])

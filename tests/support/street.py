@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import cv2
 import numpy as np
@@ -13,6 +14,7 @@ SIZE = 320, 240
 RATE = 30
 
 
+@cache
 def texture(seed, size, colour=(128, 128, 128), grain=5):
     """Blotches of about `grain` pixels around `colour`."""
     coarse = np.random.default_rng(seed).uniform(-50, 50, (size[1] // grain + 2, size[0] // grain + 2))
@@ -55,10 +57,10 @@ class Street:
         return found
 
     def image(self, index):
-        width, height = self.size
-        background = cv2.add(texture(self.seed, (3 * width, height), (0, 0, 0)), self._walls())
+        width, _ = self.size
         left = width + round(self.pan(index))
-        image = background[:, left : left + width].copy()
+        grain = texture(self.seed, (3 * width, self.size[1]), (0, 0, 0))
+        image = cv2.add(grain[:, left : left + width], self._walls()[:, left : left + width])
         for number, (x1, y1, x2, y2) in self.boxes(index).items():
             sprite = texture(100 + number, (30, 60), self.things[number].colour)
             placing = np.float32([[(x2 - x1) / 30, 0, x1], [0, (y2 - y1) / 60, y1]])

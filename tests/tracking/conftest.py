@@ -1,3 +1,4 @@
+import cv2
 import pytest
 
 import detrt
@@ -5,6 +6,14 @@ from detrt.video.sources import Frame, Source
 from tests.doubles.replay_backend import ReplayBackend, fingerprint
 from tests.support.commands import write_video
 from tests.support.street import LABELS, RATE
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """OpenCV's threads spin while they wait, which is slow beside other tests."""
+    cv2.setNumThreads(1)
+    yield
+    cv2.setNumThreads(-1)
 
 
 @pytest.fixture

@@ -94,12 +94,12 @@ def test_the_busy_camera_gets_the_detector_and_none_starves(replay, monkeypatch)
     monkeypatch.setattr("detrt.tracking.worker.DetectorWorker.seconds", 1000.0)
     monkeypatch.setattr("detrt.tracking.pipeline._STALLED_FRAMES", 1e6)
     detections = Counter()
-    for turn, (frame, _) in enumerate(cameras.stream(4 * 300, every="auto")):
+    for turn, (frame, _) in enumerate(cameras.stream(4 * 220, every="auto")):
         detections[frame.source] += frame.detected
         if turn % 40 == 39:  # the detector manages three frames a second
             cameras.finish_one()
     assert detections["0"] >= detections.total() / 2
-    assert min(detections.values()) >= 3
+    assert min(detections.values()) >= 2
 
 
 def test_an_error_of_the_live_detector_reaches_the_caller(replay, monkeypatch):

@@ -17,8 +17,8 @@ def through_a_camera(street, noise=6):
     """With sensor noise, coarse JPEG, and light that fades by a third in five seconds."""
 
     def image(index):
-        lit = street.image(index) * (1 - index / 450)
-        noisy = lit + np.random.default_rng(index).normal(0, noise, lit.shape)
+        lit = street.image(index) * np.float32(1 - index / 450)
+        noisy = lit + noise * np.random.default_rng(index).standard_normal(lit.shape, np.float32)
         _, jpeg = cv2.imencode(".jpg", noisy.clip(0, 255).astype(np.uint8), [cv2.IMWRITE_JPEG_QUALITY, 35])
         return cv2.imdecode(jpeg, cv2.IMREAD_COLOR)
 
@@ -47,6 +47,12 @@ def test_it_wakes_within_two_frames(follow, look_ahead, sides, parked):
     assert len(results[35][1]) == 1
 
 
+def test_a_camera_that_turns_wakes_it_and_keeps_it_busy(follow):
+    results = follow(Street([], pan=lambda index: 3 * max(index - 9, 0)), 40, every="auto")
+    assert detected(results)[1] in (10, 11)
+    assert len(detected(results)) >= 5
+
+
 def test_a_light_that_is_switched_on_wakes_it_and_is_no_cut(follow):
     street = Street([walking(100, 50)])
     results = follow(street, 30, lambda index: street.image(index) // (2 if index < 20 else 1), every="auto")
@@ -58,6 +64,14 @@ def test_a_light_that_is_switched_on_wakes_it_and_is_no_cut(follow):
 def test_motion_is_detected_often_but_within_a_share_of_the_frames(follow, look_ahead, most):
     results = follow(Street([walking(20, 50, 2)]), 120, every="auto", look_ahead=look_ahead)
     assert 120 / 15 <= len(detected(results)) <= 120 * most + 1
+
+
+def test_a_slow_object_needs_the_detector_less_unless_its_flow_is_unsure(follow):
+    def count(colour):
+        street = Street([walking(20, 20, 0.3, sides=(100, 160), colour=colour)])
+        return len(detected(follow(street, 120, every="auto")))
+
+    assert count(colour=(60, 60, 200)) < count(colour=(400, 400, 400)) * 0.7  # white has no texture to follow
 
 
 def test_the_motion_of_other_classes_needs_no_detector(follow):

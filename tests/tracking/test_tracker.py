@@ -123,7 +123,7 @@ def test_a_doubtful_object_is_shown_once_it_lasts_and_a_flicker_never(follow):
         return detections(lasting + [(200, 20, 230, 80, 0.7, 0)] * (index == 5))
 
     assert ids(follow(street, 12, found=found, track=True)) == [[]] * 3 + [[1]] * 9
-    assert ids(follow(street, 12, found=found, track=True, look_ahead=False)) == [[]] * 8 + [[1]] * 4
+    assert ids(follow(street, 12, found=found, track=True, look_ahead=False)) == [[]] * 9 + [[1]] * 3
 
 
 @both_ways
@@ -148,6 +148,16 @@ def test_a_new_file_never_joins_two_objects(follow):
     results = follow(Street([walking(100, 50)]), 7, copies=2, every=5)
     assert ids(results) == [[1]] * 7 + [[2]] * 7
     assert [frame.index for frame, _ in results if frame.detected] == [0, 5, 0, 5]
+
+
+def test_a_box_that_the_edge_cuts_off_grows_as_its_object_comes_in(follow):
+    street = Street([walking(-40, 50, 3, sides=(80, 60))])
+
+    def found(index):
+        return detections([(*street.boxes(index)[0].clip(0), 0.98, 0)])
+
+    _, carried = follow(street, 11, found=found, every=20, look_ahead=False)[-1]
+    np.testing.assert_allclose(carried.xyxy, [[0, 50, 70, 110]], atol=2)
 
 
 def test_a_new_object_is_carried_back_from_its_first_detection(follow):
