@@ -1,7 +1,6 @@
 """What the GPU back end assumes of a driver, on the emulated GPU and on a real one."""
 
 import mmap
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +8,7 @@ import pytest
 
 from detrt.cuda.launchers import kernels_for
 from detrt.cuda.on_arrays import on_device
+from detrt.video.capture.memory import anonymous_file
 
 
 def test_a_graph_replays_upload_kernel_and_download_on_new_data_from_another_thread(driver):
@@ -54,8 +54,7 @@ def test_a_spoiled_capture_gives_no_graph_and_leaves_the_stream_usable(driver):
 def test_shared_memory_can_be_registered_and_uploaded_from(driver):
     """As a capture process hands over a live frame."""
     size = 1 << 16
-    with open(os.memfd_create("frame"), "r+b") as file:  # noqa: PTH123
-        file.truncate(size)
+    with open(anonymous_file(size), "r+b") as file:  # noqa: PTH123
         shared = np.frombuffer(mmap.mmap(file.fileno(), size), np.uint8)
     shared[:] = np.arange(size) % 251
     copy = np.empty(size, np.uint8)

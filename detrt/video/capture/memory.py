@@ -14,6 +14,7 @@ import numpy as np
 from detrt.core.detections import Image
 
 MAX_BUFFERS = 12  # for one connection: enough for the detector, the web page and a recording's full queue
+_CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long
@@ -23,9 +24,11 @@ _libc.munmap.argtypes = ctypes.c_void_p, ctypes.c_size_t
 
 def anonymous_file(size: int) -> int | None:
     """The descriptor of `size` bytes to share. None where that is refused, as under a small ulimit -f."""
-    if not hasattr(os, "memfd_create"):
+    if not hasattr(_libc, "memfd_create"):  # not os.memfd_create, which conda's builds of Python leave out
         return None
-    descriptor = os.memfd_create("detrt-frame")
+    descriptor: int = _libc.memfd_create(b"detrt-frame", _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        return None
     try:
         os.ftruncate(descriptor, size)
     except OSError:
