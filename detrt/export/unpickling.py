@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-_PICKLES_IN_OLD_FORMAT = 4  # a magic number, a version, the system's description, and then the content
+from detrt.export.old_format import load_old_format
+
 _PLAIN_CONTAINERS = {"dict|cfgnode": OrderedDict, "list|deque": list, "namespace": argparse.Namespace}  # by name
 
 
@@ -31,18 +32,11 @@ def _stand_in(name: str) -> type:
     return Inert
 
 
-def _foreign_names(path: Path) -> set[str]:
-    """The classes and functions that the file names, and that the safe loader does not know."""
-    with path.open("rb") as file:
-        if file.peek(2).startswith(b"PK"):
-            return set(torch.serialization.get_unsafe_globals_in_checkpoint(path))
-        from torch._weights_only_unpickler import get_globals_in_pkl  # the public one refuses the format before 1.6
-
-        names = {name for _ in range(_PICKLES_IN_OLD_FORMAT) for name in get_globals_in_pkl(file)}
-    return {name for name in names if not name.startswith(("torch.", "collections.OrderedDict"))}
-
-
 def load_safely(path: Path) -> Any:
-    stand_ins = [(_stand_in(name), name) for name in _foreign_names(path) - {"argparse.Namespace"}]
+    with path.open("rb") as file:
+        if not file.peek(2).startswith(b"PK"):
+            return load_old_format(file, _stand_in)
+    foreign_names = set(torch.serialization.get_unsafe_globals_in_checkpoint(path)) - {"argparse.Namespace"}
+    stand_ins = [(_stand_in(name), name) for name in foreign_names]
     with torch.serialization.safe_globals([argparse.Namespace, *stand_ins]):
         return torch.load(path, map_location="cpu", weights_only=True)

@@ -112,7 +112,7 @@ def test_a_wrapper_that_cannot_be_called_is_an_assumption_unless_it_has_no_forwa
 def test_a_transform_with_no_size_and_torchscript_get_clear_errors():
     model = shapes.untrained().eval()
     with pytest.raises(DetrtError, match="is TorchScript"):
-        load_detector(torch.jit.script(model))
+        load_detector(torch.nn.Sequential(torch.jit.ScriptModule()))  # PyTorch 2.16 can no longer script a model
     model.transform.min_size, model.transform.max_size = (0,), 0
     with pytest.raises(DetrtError, match="has min_size 0"):
         load_detector(model)
