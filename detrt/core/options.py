@@ -10,6 +10,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import MISSING, dataclass, fields
+from functools import cache
 from numbers import Real
 from pathlib import Path
 from typing import Any, TypeVar
@@ -118,6 +119,7 @@ class Declared:
             raise DetrtError(f"{self.flags[0]} is {text}. {error}") from None
 
 
+@cache
 def declared(group: type["Options"]) -> dict[str, Declared]:
     """Its options by name: its own first, and then those of its bases."""
     by_name = {field.name: field for field in fields(group)}

@@ -44,6 +44,8 @@ def _as_keyword(each: Declared, next_word: str | None) -> str:
 
 def in_keywords(text: str, group: type[Options]) -> str:
     """`text` with keywords in place of flags. Those of `group` come first. Whole commands stay as they are."""
+    if not _COMMAND_OR_FLAG.search(text):
+        return text
     options = _by_flag(Options) | {flag: each for each in declared(group).values() for flag in each.flags}
 
     def reword(match: re.Match[str]) -> str:

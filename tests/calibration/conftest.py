@@ -1,3 +1,4 @@
+from functools import cache
 from types import SimpleNamespace
 
 import cv2
@@ -8,6 +9,8 @@ from detrt.calibration.recipe import Recipe
 from detrt.calibration.statistics import observe
 from detrt.core.files import SAMPLE_PHOTO
 from detrt.graph.model import load_model
+from detrt.runtime.backend import detect_each
+from detrt.runtime.cpu.backend import CpuBackend
 from detrt.video.sources import read_image
 from tests.support import shapes
 
@@ -22,7 +25,8 @@ def prepared(path, frames):
     def apply(blocks=network.blocks, method="percentile", target="tensorrt"):
         return recipe.apply(network, manifest, blocks, method, target)
 
-    return SimpleNamespace(path=path, network=network, recipe=recipe, apply=apply, frames=frames)
+    original = cache(lambda: detect_each(CpuBackend(path), frames))
+    return SimpleNamespace(path=path, network=network, recipe=recipe, apply=apply, frames=frames, original=original)
 
 
 @pytest.fixture(scope="session")

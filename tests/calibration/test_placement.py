@@ -22,7 +22,7 @@ from tests.support.qdq_lint import faults
 
 
 def agreement(case, candidate, tolerance):
-    sides = (detect_each(backend, case.frames) for backend in (CpuBackend(case.path), candidate))
+    sides = case.original(), detect_each(candidate, case.frames)
     return compare(zip(*sides, strict=True), tolerance, candidate.manifest.max_detections)
 
 

@@ -36,6 +36,7 @@ def host_library(source=None, flags=()):
             Path(folder, "kernels.cu").write_text(source)
             Path(folder, "kernel_table.inc").write_text("".join(rows))
             options = ["-std=c++17", "-O1", "-shared", "-fPIC", "-Wl,-Bsymbolic", "-I", folder, *flags]
+            options.append("-U_FORTIFY_SOURCE")  # which forbids a jump to another fiber's stack
             subprocess.run(["g++", *options, SOURCES / "driver.cpp", "-o", draft], check=True)
     return library
 

@@ -3,6 +3,7 @@
 // A warp runs as far as it can before the next one starts, in an order that alternates between blocks.
 // That is a legal schedule, and about the worst for code with a missing barrier.
 #pragma once
+#include <setjmp.h>
 #include <ucontext.h>
 
 #include <algorithm>
@@ -31,13 +32,30 @@ namespace fibers {
 enum State { FRESH, READY, AT_VOTE, AT_BARRIER, DONE };
 constexpr unsigned WARP = 32, MAX_THREADS = 1024, STACK = 64 << 10;
 
-struct Thread {
+struct Fiber {
     ucontext_t context;
+    jmp_buf place;
+    bool has_left;
+};
+
+// swapcontext makes a system call each time. A jump is far quicker, but ASan cannot follow it to another stack.
+static void leave(Fiber& from, Fiber& to) {
+#ifdef __SANITIZE_ADDRESS__
+    swapcontext(&from.context, &to.context);
+#else
+    from.has_left = true;
+    if (_setjmp(from.place)) return;
+    if (to.has_left) _longjmp(to.place, 1);
+    setcontext(&to.context);
+#endif
+}
+
+struct Thread : Fiber {
     State state;
     unsigned vote;
 };
 static Thread threads[MAX_THREADS];
-static ucontext_t scheduler;
+static Fiber scheduler;
 static char stacks[MAX_THREADS][STACK];
 static const std::function<void()>* body;
 
@@ -48,7 +66,7 @@ static const std::function<void()>* body;
 
 static void pause(State state) {
     threads[threadIdx.x].state = state;
-    swapcontext(&threads[threadIdx.x].context, &scheduler);
+    leave(threads[threadIdx.x], scheduler);
 }
 
 static void start() {
@@ -66,7 +84,7 @@ static void resume(unsigned index) {
         makecontext(&thread.context, start, 0);
     }
     threadIdx = {index, 0};
-    swapcontext(&scheduler, &thread.context);
+    leave(scheduler, thread);
 }
 
 static void run_warp(unsigned first) {
