@@ -79,7 +79,7 @@ def untrained():
     )
 
 
-def trained(steps=300):
+def trained(steps=400):
     torch.manual_seed(0)
     torch.set_num_threads(1)  # the weights must not depend on the number of cores
     model = untrained().train()

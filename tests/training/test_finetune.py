@@ -206,7 +206,8 @@ def test_divergence_is_reported_and_writes_nothing(tiny_model, few, tmp_path):
         (None, {"device": "tpu"}, "Choose cuda or cpu"),
         (None, {"path": "a.onnx"}, "name it a.pth"),
         (None, {"val_images": "."}, "Add that"),
-        (lambda it: [box.update(iscrowd=1) for box in it["annotations"]], {}, "too few images with objects"),
+        (lambda it: [box.update(iscrowd=1) for box in it["annotations"]], {}, "all 16 are marked iscrowd"),
+        (lambda it: [box.update(iscrowd=1) for box in it["annotations"][4:]], {}, "too few images with objects"),
     ],
 )
 def test_bad_input(tiny_model, labelled, tmp_path, change, options, message):
