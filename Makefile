@@ -1,11 +1,11 @@
-PYTHON ?= python3
 BIN := .venv/bin
 SOURCE ?= examples/coffee.jpg
 
-# The extra for this machine's GPU, if it has one. A Jetson also needs JetPack's own Python packages.
+# The extra for this machine's GPU, if it has one. A Jetson also needs JetPack's own Python and packages.
 # From 2.11 on, PyTorch's wheels require CUDA 13's bindings, and so does TensorRT-RTX.
 FOR_test := ,rtx
 ifneq ($(wildcard /etc/nv_tegra_release),)
+PYTHON ?= /usr/bin/python3
 GPU := ,jetson
 FOR_test :=
 PINS := 'torch<2.11; python_version == "3.10"'
@@ -17,6 +17,12 @@ PINS := 'torch<2.11'
 else ifneq ($(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),)
 GPU := ,gpu
 endif
+
+# ONNX Runtime has wheels for Python 3.10 to 3.14.
+SUITS = $(shell $(1) -c 'import sys; sys.exit(not (3, 10) <= sys.version_info < (3, 15))' 2>/dev/null && echo $(1))
+NO_PYTHON = detrt needs Python 3.10 to 3.14, since ONNX Runtime has no wheel for 3.15. Install python3.14, or give \
+	make PYTHON=/path/to/python
+PYTHON ?= $(or $(call SUITS,python3),$(call SUITS,python3.14),$(error $(NO_PYTHON)))
 
 # The photo is drawn to a file; a camera or a video is shown in a window.
 ifeq ($(origin SOURCE),file)
@@ -35,9 +41,11 @@ test: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m compileall -q detrt tests # or, with PYTHONDONTWRITEBYTECODE, each command compiles them again
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
-setup: .venv/installed-test .venv/tensorrt-bindings
+setup: .venv/installed-test
+	$(BIN)/python -m tests.doubles.bindings
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV_FLAGS) .venv
@@ -46,10 +54,3 @@ $(BIN)/pip:
 .venv/installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --editable ".[$*$(FOR_$*)$(GPU)]" $(PINS)
 	touch $@
-
-# Only the bindings, which the tests import over empty libraries. Tests skip a release with no wheel here.
-BINDINGS = -$(BIN)/python -m pip install --quiet --no-deps --only-binary :all: --target $@
-.venv/tensorrt-bindings: | $(BIN)/pip
-	$(BINDINGS)/10.3 tensorrt-cu12-bindings==10.3.0
-	$(BINDINGS)/10.16 tensorrt-cu13-bindings==10.16.1.11
-	$(BINDINGS)/11.4 tensorrt-cu13-bindings==11.4.0.106

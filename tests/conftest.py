@@ -52,6 +52,7 @@ def made_once(tmp_path_factory):
     """Gives each test process its own copy of a slow file, which only the first of them makes.
 
     DETRT_TEST_FILES names a folder in which to keep them between runs, while the code that makes them stays the same.
+    `.ci/jetpack` finds there the files that it has no PyTorch to make.
     """
     base = tmp_path_factory.getbasetemp()
     shared = Path(os.environ.get("DETRT_TEST_FILES") or (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base))
@@ -116,9 +117,13 @@ def squares(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def tiny_batch_onnx(tiny_model, scenes, made_once):
+def tiny_batch_onnx(request, scenes, made_once):
     """A batch of four, on a square canvas that holds both orientations."""
-    return made_once("batch.onnx", lambda path: _export_tiny(tiny_model, scenes, path, size=(192, 192), batch=4))
+
+    def export(path):
+        _export_tiny(request.getfixturevalue("tiny_model"), scenes, path, size=(192, 192), batch=4)
+
+    return made_once("batch.onnx", export)
 
 
 @pytest.fixture(scope="session")

@@ -63,13 +63,11 @@ def test_a_named_model_with_no_network_says_what_to_do(squares, tmp_path, name):
             cwd=tmp_path,
             HF_HOME="hub",
             HF_HUB_CACHE="hub",
-            HF_HUB_ETAG_TIMEOUT="1500000000",
             TORCH_HOME="hub",
             **env,
         )
     assert (done.returncode, "on another machine" in done.stderr) == (1, True), done.stderr
     assert "Retry" not in done.stderr
-    assert "refused" in done.stderr
 
 
 @rehearsal

@@ -29,9 +29,11 @@ def real(*values):
     ("tensorrt", "binding", "options"),
     [
         ("10.3", "cuda-bindings", []),
-        ("10.3", "pycuda", ["--precision", "fp32"]),
+        ("10.3", "cuda-bindings", ["--precision", "fp32"]),
         ("10.16", "cuda-bindings", ["--no-plugins"]),
+        ("11.4", "pycuda", ["--precision", "fp32"]),
         ("11.4", "cuda-bindings", []),
+        ("11.5", "cuda-bindings", []),
         real("cuda-bindings", []),
         real("cuda-bindings", ["--precision", "fp32"]),
         real("cuda-bindings", ["--no-plugins"]),
@@ -49,13 +51,14 @@ def test_build_check_and_run(detrt, machine, tiny_onnx, scenes, clip, tmp_path, 
     if tensorrt != "real":
         assert ("plain launches" in ran.stderr) == (binding == "pycuda")
         by_flags, half = tensorrt == "10.3", "fp32" not in options
+        half_graph = half and not by_flags
         assert json.loads((tmp_path / "log.json").read_text()) == {
             "WORKSPACE": 3 << 30,
             "timings": "",
             "flags": ["FP16", "OBEY_PRECISION_CONSTRAINTS"] if by_flags and half else [],
             "strongly_typed": not by_flags,
-            "half_weights": not by_flags,
-            "layouts": [] if "--no-plugins" in options else ["HWC" if by_flags else "HWC8", "LINEAR"],
+            "half_weights": half_graph,
+            "layouts": [] if "--no-plugins" in options else ["HWC8" if half_graph else "HWC", "LINEAR"],
         }
 
 
@@ -84,7 +87,8 @@ def test_an_int8_build_reports_its_layers_and_its_time(
 
 
 @pytest.mark.parametrize(
-    ("tensorrt", "binding"), [("10.3", "pycuda"), ("11.4", "cuda-bindings"), real("cuda-bindings")]
+    ("tensorrt", "binding"),
+    [("10.3", "cuda-bindings"), ("11.4", "pycuda"), ("11.5", "cuda-bindings"), real("cuda-bindings")],
 )
 def test_bench_times_each_stage_and_layer(detrt, machine, tiny_onnx, clip, tmp_path, tensorrt, binding):
     options = "--source", clip, "--seconds", "0.1", "--layers", "--json", "a.json"
@@ -108,14 +112,14 @@ def test_eval_takes_an_onnx_file_through_its_engine(detrt, machine, tiny_onnx, l
     assert cpu > 20
 
 
-@pytest.mark.parametrize("binding", ["cuda-bindings", "pycuda"])
-def test_on_a_jetson_an_onnx_file_is_built_once(detrt, machine, tiny_onnx, clip, tmp_path, binding):
-    env = machine("10.3", DETRT_CUDA=binding, HOST_CUDA_CAPABILITY="87", HOST_CUDA_INTEGRATED="1")
+@pytest.mark.parametrize(("tensorrt", "binding"), [("10.3", "cuda-bindings"), ("11.4", "pycuda")])
+def test_on_a_jetson_an_onnx_file_is_built_once(detrt, machine, tiny_onnx, clip, tmp_path, tensorrt, binding):
+    env = machine(tensorrt, DETRT_CUDA=binding, HOST_CUDA_CAPABILITY="87", HOST_CUDA_INTEGRATED="1")
     arguments = "run", tiny_onnx, clip, "--conf", "0.1", "-o", "gpu.jsonl"
     assert "Building at FP16 for sm_87" in detrt(*arguments, env=env).stderr
     again = detrt(*arguments, env=env).stderr
     assert "Building" not in again
-    assert "TensorRT 10.3.0 (FP16) on Emulated GPU" in again
+    assert re.search(rf"TensorRT {tensorrt}\.0[.\d]* \(FP16\) on Emulated GPU", again)
     assert_agrees_with_the_cpu(detrt, tiny_onnx, clip, tmp_path)
 
 

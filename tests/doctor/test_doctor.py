@@ -13,7 +13,7 @@ from detrt.doctor import host, video
 from tests.doubles.host_driver import HostDriver
 from tests.support.jetson import ORIN_NANO
 
-TENSORRT = "10.16" if os.environ.get("REHEARSED_JETPACK") == "7" else "10.3"
+TENSORRT = {"6": "10.3", "7": "10.16", None: "11.4"}[os.environ.get("REHEARSED_JETPACK")]
 
 
 def states(done):
@@ -81,9 +81,7 @@ write_samples(folder := Path())
 if {fault == "synchronises"}: _engine(folder, "fp16", True)
 os.environ["DOUBLE_FAULT"] = {fault!r}
 print(report(list(_attempt("Step", partial({test})))))"""
-    text = subprocess.check_output(
-        [sys.executable, "-c", script], cwd=tmp_path, env=os.environ | machine(TENSORRT), text=True
-    )
+    text = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | machine(), text=True)
     assert text.startswith("problem  Step")
     assert message in text.partition("The last messages of Step")[2]
 

@@ -76,8 +76,7 @@ def test_targets_that_cannot_be_built_here(rtx, tiny_onnx, tmp_path, target, adv
 
 def test_under_builder_flags_box_arithmetic_is_pinned_and_the_trunk_is_free(rtx, tiny_onnx):
     """On a network from the real parser. RTX layers take no precision, so a wrapper records it."""
-    bindings.require_bindings("10.3")
-    real_layer, trt, pinned = bindings.real_bindings("10.3").ILayer, rtx.api, set()
+    trt, pinned = rtx.api, set()
     model, _ = load_model(tiny_onnx)
     half.mark_trunk(model)
     model = lowering.to_standard_operators(model)
@@ -92,12 +91,10 @@ def test_under_builder_flags_box_arithmetic_is_pinned_and_the_trunk_is_free(rtx,
             vars(self)["layer"] = network.get_layer(index)
 
         def __getattr__(self, name):
-            assert hasattr(real_layer, name)
             return (lambda slot, kind: None) if name == "set_output_type" else getattr(self.layer, name)
 
         def __setattr__(self, name, value):
-            assert getattr(real_layer, name).fset
-            assert value == trt.float32
+            assert (name, value) == ("precision", trt.float32)
             pinned.add(self.layer.name)
 
     pin_outside_trunk(

@@ -14,14 +14,20 @@ from tests.doubles import bindings
 from tests.doubles.parser_layers import parse_layers
 
 
-def pinned_layers(path, **settings):
-    bindings.require_bindings("10.3")
-    trt = bindings.real_bindings("10.3")
+@pytest.fixture(params=["10.3"])
+def trt(request):
+    bindings.require_bindings(request.param)
+    return bindings.real_bindings(request.param)
+
+
+def pinned_layers(trt, path, **settings):
     model = prepare(load_model(path)[0], Library(STANDARD, trt, None), BuildSettings("fp16", **settings))
     layers = parse_layers(trt, model)
     pin_outside_trunk(
         trt, SimpleNamespace(num_layers=len(layers), get_layer=layers.__getitem__), half.trunk_tensors(model)
     )
+    assert {name for layer in layers for name in vars(layer)} <= set(dir(trt.ILayer))
+    assert trt.ILayer.precision.fset
     return layers
 
 
@@ -29,24 +35,24 @@ def bias_layers(layers):
     return [layer for layer in layers if layer.name.startswith("(Unnamed") and layer.type.name == "ELEMENTWISE"]
 
 
-@pytest.mark.parametrize(("model", "at_least"), [("detr_onnx", 90), ("tiny_onnx", 4)])
-def test_the_bias_of_a_gemm_is_as_free_as_its_product(model, at_least, request):
-    layers = pinned_layers(request.getfixturevalue(model), plugins=True)
+@pytest.mark.parametrize(("family", "at_least"), [("detr", 90), ("faster_rcnn", 4)])
+def test_the_bias_of_a_gemm_is_as_free_as_its_product(trt, detr_onnx, tiny_onnx, family, at_least):
+    layers = pinned_layers(trt, detr_onnx if family == "detr" else tiny_onnx, plugins=True)
     assert len(bias_layers(layers)) >= at_least
     assert not any(layer.precision for layer in bias_layers(layers))
     assert any(layer.precision for layer in layers if layer.type.name == "ELEMENTWISE")  # the boxes' arithmetic
 
 
-def test_an_fp32_transformer_leaves_only_the_convolutions_free(detr_onnx):
-    layers = pinned_layers(detr_onnx, plugins=False, safeguards=(FP32_TRANSFORMER,))
+def test_an_fp32_transformer_leaves_only_the_convolutions_free(trt, detr_onnx):
+    layers = pinned_layers(trt, detr_onnx, plugins=False, safeguards=(FP32_TRANSFORMER,))
     assert all(layer.precision for layer in layers if layer.type.name == "MATRIX_MULTIPLY")
     assert not any(layer.precision for layer in layers if layer.type.name == "CONVOLUTION")
 
 
 @pytest.mark.parametrize("gathered", [1 << 25, 50_000], ids=["whole", "in a loop"])
-def test_the_plugin_free_gather_is_free_and_its_coordinates_are_not(tiny_onnx, monkeypatch, gathered):
+def test_the_plugin_free_gather_is_free_and_its_coordinates_are_not(trt, tiny_onnx, monkeypatch, gathered):
     monkeypatch.setattr("detrt.engines.builder.MAX_GATHERED", gathered)
-    layers = pinned_layers(tiny_onnx, plugins=False)
+    layers = pinned_layers(trt, tiny_onnx, plugins=False)
 
     def pinned(prefix):
         return {bool(layer.precision) for layer in layers if layer.get_output(0).name.startswith(prefix)}

@@ -1,5 +1,6 @@
 """The plugins, on NVIDIA's real bindings and the emulated GPU."""
 
+import pickle
 from contextlib import closing
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ import pytest
 from detrt.cuda.launchers import kernels_for
 from detrt.engines import plugins
 from detrt.engines.plugin_nodes import to_plugins
+from detrt.graph.lowering import operator_of
 from detrt.graph.model import detection_nodes, load_model
 from detrt.runtime.gpu.backend import GpuBackend
 from tests.doubles import bindings, plugin_host
@@ -17,7 +19,6 @@ from tests.doubles.host_driver import HostDriver
 from tests.doubles.tensorrt_double import make_tensorrt
 from tests.support import oracles, shapes
 from tests.support.emulated import build_layers
-from tests.support.references import scaled_frames_and_references
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +34,24 @@ def trt(request, host):
     return module
 
 
+@pytest.fixture(scope="session")
+def from_torchvision(request, tiny_batch_onnx, made_once):
+    """Inputs and torchvision's results, for the model and for its last NMS. A file takes them where PyTorch is not."""
+
+    def make(path):
+        from tests.support.references import scaled_frames_and_references
+
+        model, manifest = load_model(tiny_batch_onnx)
+        frames = list(shapes.awkward_frames().values())[:4]
+        detections = scaled_frames_and_references(request.getfixturevalue("tiny_model"), manifest, frames)
+        op = operator_of(detection_nodes(model)[2])
+        cases = [oracles.clustered_boxes(np.random.default_rng(0), shape) for shape in [(1, 2, 40), (3, 5, 70)]]
+        results = {"detections": detections, "nms": [(inputs, oracles.nms(op, *inputs)) for inputs in cases]}
+        path.write_bytes(pickle.dumps(results, protocol=4))  # numpy 1 cannot read numpy 2's arrays in protocol 5
+
+    return pickle.loads(made_once("from_torchvision.pickle", make).read_bytes())
+
+
 @pytest.fixture
 def rewritten(tiny_batch_onnx):
     model, manifest = load_model(tiny_batch_onnx)
@@ -41,11 +60,11 @@ def rewritten(tiny_batch_onnx):
 
 
 @pytest.mark.parametrize("layouts", [("HWC8", "HWC", "LINEAR"), ("LINEAR",)], ids=["channels-last", "planar"])
-def test_the_rewritten_model_detects_what_torchvision_does(trt, host, rewritten, tiny_model, layouts):
+def test_the_rewritten_model_detects_what_torchvision_does(trt, host, rewritten, from_torchvision, layouts):
     model, manifest = rewritten
     layers = build_layers(trt, model, layouts=layouts)
     assert {layout for _, _, layout in layers[1].inputs[1:]} == {"HWC" if len(layouts) > 1 else "LINEAR"}
-    frames, expected = scaled_frames_and_references(tiny_model, manifest, list(shapes.awkward_frames().values())[:4])
+    frames, expected = from_torchvision["detections"]
     backend = GpuBackend(manifest, host, lambda at: GraphExecutor(host, model, manifest, at, trt, layers))
     for _ in range(3):  # the third is captured, which no allocation, wait or compilation would survive
         launches = host.library.hostGraphLaunches()
@@ -60,6 +79,12 @@ def test_a_wrong_field_name_is_caught(trt, rewritten, capfd):
     with pytest.raises(ValueError, match="could not create the plugin DetrtBatchedNMS"):
         build_layers(trt, model)
     assert "was given no iou_threshold" in capfd.readouterr().err
+
+
+def test_every_field_is_one_number(trt, rewritten):
+    """Under numpy 2, TensorRT 10.3's bindings read a longer one as its first number repeated."""
+    layers = build_layers(trt, rewritten[0])
+    assert {value.size for layer in layers for value in layer.fields.values()} == {1}
 
 
 def test_formats_never_mix_and_boxes_stay_fp32(trt, rewritten):
@@ -85,12 +110,10 @@ def test_formats_never_mix_and_boxes_stay_fp32(trt, rewritten):
     assert accepted(count) == {(np.float16, "LINEAR")}
 
 
-def test_one_plugin_follows_a_change_of_shape(trt, host, rewritten):
+def test_one_plugin_follows_a_change_of_shape(trt, host, rewritten, from_torchvision):
     layer = build_layers(trt, rewritten[0])[2]
     plugin = plugin_host.create(trt, trt.registry, layer.key, layer.fields, trt.TensorRTPhase.RUNTIME)
-    for shape in (1, 2, 40), (3, 5, 70):
-        inputs = oracles.clustered_boxes(np.random.default_rng(0), shape)
-        expected = oracles.nms(plugin.op, *inputs)
+    for inputs, expected in from_torchvision["nms"]:
         outputs = [plugin_host.dirty(array.shape, array.dtype) for array in expected]
         dynamic = [
             plugin_host.describe(trt, [(a.dtype, a.shape, "LINEAR") for a in side]) for side in (inputs, outputs)
@@ -117,11 +140,11 @@ def test_every_method_overrides_one_that_tensorrt_calls(trt):
         assert methods <= {name for base in bases for name in dir(base)}
 
 
-def test_an_engine_with_version_1_of_roi_align_still_runs(trt, host, rewritten, tiny_model):
+def test_an_engine_with_version_1_of_roi_align_still_runs(trt, host, rewritten, from_torchvision):
     model, manifest = rewritten
     layers = build_layers(trt, model)
     layers[1] = replace(layers[1], key=("DetrtMultiLevelRoIAlign", "1", ""), workspace=0)
-    frames, expected = scaled_frames_and_references(tiny_model, manifest, list(shapes.awkward_frames().values())[:4])
+    frames, expected = from_torchvision["detections"]
     with closing(
         GpuBackend(manifest, host, lambda at: GraphExecutor(host, model, manifest, at, trt, layers))
     ) as backend:

@@ -1,14 +1,19 @@
 """torchvision's results in the form of our two operators, and inputs that make them work hard."""
 
+from contextlib import suppress
+
 import numpy as np
-import torch
-import torchvision
 
 from detrt.core.detections import Detections, size_of
 from detrt.core.matching import SAME_PIXELS, compare
 from detrt.core.operators import BatchedNMS
-from detrt.export.pooling import RoIMaxPool
-from detrt.families.faster_rcnn.pooling import read_pooler
+
+with suppress(ModuleNotFoundError):  # comparing detections needs no PyTorch
+    import torch
+    import torchvision
+
+    from detrt.export.pooling import RoIMaxPool
+    from detrt.families.faster_rcnn.pooling import read_pooler
 
 
 def clustered_boxes(rng, shape, centres=12):
@@ -86,9 +91,9 @@ def assert_same_detections(expected, found, limit, at_least=1):
     assert agreement.matched >= at_least
 
 
-@torch.no_grad()
 def torchvision_detections(model, frame):
     """The whole model, with its own preprocessing."""
-    (found,) = model([torch.from_numpy(frame).permute(2, 0, 1).flip(0) / 255])
+    with torch.no_grad():
+        (found,) = model([torch.from_numpy(frame).permute(2, 0, 1).flip(0) / 255])
     found = Detections(found["boxes"].numpy(), found["scores"].numpy(), found["labels"].int().numpy())
     return found.rescaled(size_of(frame), size_of(frame))
