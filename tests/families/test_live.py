@@ -111,8 +111,10 @@ def test_a_wrapper_that_cannot_be_called_is_an_assumption_unless_it_has_no_forwa
 
 def test_a_transform_with_no_size_and_torchscript_get_clear_errors():
     model = shapes.untrained().eval()
+    model.scripted = torch.jit.ScriptModule()  # PyTorch 2.16 has no function left that scripts a model
     with pytest.raises(DetrtError, match="is TorchScript"):
-        load_detector(torch.nn.Sequential(torch.jit.ScriptModule()))  # PyTorch 2.16 can no longer script a model
+        load_detector(model)
+    del model.scripted
     model.transform.min_size, model.transform.max_size = (0,), 0
     with pytest.raises(DetrtError, match="has min_size 0"):
         load_detector(model)
