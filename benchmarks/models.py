@@ -38,7 +38,7 @@ def make(name: str, weights: Path, folder: Path) -> tuple[list[Any], Reference]:
             part.save_pretrained(folder / "saved")
         return [folder / "saved"], transformers_reference(model, processor)
     if name in CLASSIC:
-        model, argument = zoo.classic_detector(name), f"examples.classic:{name}"
+        model, argument = zoo.classic_detector(name, head_width=None), f"examples.classic:{name}"
     else:
         argument = name
         model = common.torchvision_model(weights) if name == common.FASTER_RCNN else zoo.torchvision_detector(name)

@@ -7,6 +7,7 @@ import cv2
 import torch
 import torchvision
 from torch import nn
+from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
 
 from detrt.core.files import SAMPLE_PHOTO
 from detrt.video.sources import read_image
@@ -57,11 +58,15 @@ def torchvision_detector(name: str, classes: int = 91, **options: Any) -> Any:
     )
 
 
-def classic_detector(name: str) -> Any:
+def classic_detector(name: str, head_width: int | None = 128) -> Any:
+    """With None, it keeps its own box head, which holds most of its weights."""
     from examples import classic
 
     torch.manual_seed(0)
     model = getattr(classic, name)()
+    if head_width:
+        model.roi_heads.box_head = TwoMLPHead(model.roi_heads.box_head.fc6.in_features, head_width)
+        model.roi_heads.box_predictor = FastRCNNPredictor(head_width, classic.CLASSES)
     for layer in model.backbone.modules():
         if isinstance(layer, nn.Conv2d):
             nn.init.kaiming_normal_(layer.weight)
