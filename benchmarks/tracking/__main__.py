@@ -22,6 +22,7 @@ from functools import cache
 from pathlib import Path
 from unittest import mock
 
+import av
 import cv2
 import numpy as np
 
@@ -39,6 +40,7 @@ from detrt.video.status import Status
 
 DEARER_THAN_CARRYING = 0.008  # seconds
 CPU_DETECTOR_MS = 550
+OBJECTS = 20  # the best detections, of any class, with which the cost is measured
 
 
 def scores(clip: Clip, found: Sequence[Detections], start: int = 0) -> np.ndarray:
@@ -90,6 +92,7 @@ def peers_best(clip: Clip) -> tuple[int, str, list[Detections]]:
 
     runs = {(stride, how): run(stride, how) for stride in range(1, 7) for how in ("held", "extrapolated")}
     ap = {key: scores(clip, found)[0] for key, found in runs.items()}
+    print("  ByteTrack's AP:", ", ".join(f"{stride} {how} {value:.1f}" for (stride, how), value in ap.items()))
     best = max((key for key in runs if ap[key] >= ap[1, "held"] - 1), key=lambda key: (key[0], ap[key]))
     return *best, runs[best]
 
@@ -108,7 +111,18 @@ def export_stock_model(clip: Clip) -> None:
         torch.onnx.export(model, (example,), commands.stock_model(clip), opset_version=17, dynamo=False)
 
 
-def compare_speed(clip: Clip, milliseconds: float) -> None:
+def excerpt(video: Path, frames: int, folder: Path) -> Path:
+    """The first packets, copied as they are."""
+    path = folder / video.name
+    with av.open(str(video)) as source, av.open(str(path), "w") as target:
+        stream = target.add_stream_from_template(source.streams.video[0])
+        for packet in itertools.islice(source.demux(video=0), frames):
+            packet.stream = stream
+            target.mux(packet)
+    return path
+
+
+def compare_speed(clip: Clip, milliseconds: float, real_frames: int | None) -> None:
     """Whole commands, start-up included, in turns. The quick ones run three times."""
     stride, how, _ = peers_best(clip)
     clip.replay(0)
@@ -116,10 +130,11 @@ def compare_speed(clip: Clip, milliseconds: float) -> None:
         export_stock_model(clip)
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "out.jsonl")
-        shared = [clip.video, clip.cache, milliseconds, output]
+        video = excerpt(clip.video, real_frames, Path(folder)) if real_frames and not milliseconds else clip.video
+        shared = [video, clip.cache, milliseconds, output]
         ours = ["benchmarks.tracking.commands", "ours", *shared]
         if not milliseconds:
-            ours = ["detrt", "run", clip.model, clip.video, "--backend", "cpu", "-o", output]
+            ours = ["detrt", "run", clip.model, video, "--backend", "cpu", "-o", output]
         ours += ["--every", "auto", "--classes", "person"]
         contenders = {
             f"ByteTrack, every {stride}": ["benchmarks.tracking.commands", "peer", *shared, stride, how],
@@ -135,7 +150,7 @@ def compare_speed(clip: Clip, milliseconds: float) -> None:
             times[name].append(time.perf_counter() - began)
             lines = map(json.loads, output.read_text().splitlines())
             accuracy[name] = [Detections.from_records(line["detections"], LABELS) for line in lines]
-    rates = {name: len(clip.detections) / statistics.median(seconds) for name, seconds in times.items()}
+    rates = {name: len(accuracy[name]) / statistics.median(seconds) for name, seconds in times.items()}
     detector = f"{milliseconds:g} ms" if milliseconds else "real"
     for name, rate in rates.items():
         ratio = rate / next(iter(rates.values()))
@@ -156,7 +171,7 @@ def measure_cost(clip: Clip) -> None:
             began = time.thread_time()
             follower.advance(result)
             if follower.schedule.is_due:
-                follower.correct(found)
+                follower.correct(found[:OBJECTS])
             ready = follower.conclude(result)
             seconds += time.thread_time() - began
             objects += sum(len(each.candidates) for each in ready)
@@ -171,6 +186,7 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, required=True, help="a folder for the detections and the peer's model")
     parser.add_argument("--only", default="trackers,accuracy,cost,speed,cameras")
     parser.add_argument("--detectors", default="0,4,35", metavar="MS,MS")
+    parser.add_argument("--real-frames", type=int, metavar="N", help="time the real model on only the first N frames")
     args = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     logging.getLogger("detrt").setLevel(logging.ERROR)
@@ -184,7 +200,7 @@ def main() -> None:
             if part in parts:
                 measure(clip)
         for milliseconds in detectors if "speed" in parts else ():
-            compare_speed(clip, milliseconds)
+            compare_speed(clip, milliseconds, args.real_frames)
     if "cameras" in parts:
         print(f"Eight cameras at {cameras.RATE} FPS, of which one shows {clips[-1].name}")
         cameras.compare(clips[-1], [each or CPU_DETECTOR_MS for each in detectors])

@@ -55,8 +55,10 @@ def measure_flow(before: Picture, after: Picture, boxes: Floats, guess: Floats, 
 
 def carry_back(later: Picture, earlier: Picture, boxes: Floats) -> tuple[Floats, NDArray[np.bool_]]:
     """Where `boxes` were in the earlier picture, and which of them could be followed there."""
-    usable = np.ones((len(boxes), len(BOX_POINTS)), bool)
-    flow = measure_flow(later, earlier, boxes, np.zeros_like(boxes[:, :2]), usable)
+    points = points_in(boxes, BOX_POINTS)
+    starts = points.reshape(-1, 2)
+    ends, found = _follow(later, earlier, starts, starts)
+    flow = _box_motion(STILL, boxes, ends.reshape(points.shape) - points, found.reshape(len(boxes), -1), later.scale[0])
     carried = np.hstack([boxes[:, :2] + flow.shift, boxes[:, 2:] * np.exp(flow.growth)[:, None]])
     return carried, flow.support >= LEAST_SUPPORT
 
