@@ -1,26 +1,23 @@
-"""Tracks objects with ByteTrack, and counts those that cross the middle of the frame.
+"""Tracks objects, and counts those that cross the middle of the frame with supervision.
 
-pip install ".[supervision]" trackers
+pip install ".[supervision]"
 python examples/count.py detr-resnet-50 cars.mp4 car,truck
 """
 
 import sys
 
 import supervision as sv
-from trackers import ByteTrackTracker
 
 from detrt import Detector
 
 model, source, classes = sys.argv[1:]
-tracker, line = ByteTrackTracker(), None
+line = None
 
-# The tracker wants weak detections too: they carry a track through an occlusion.
-with Detector(model, conf=0.3, classes=classes.split(",")) as detect:
-    for frame, found in detect.stream(source):
+with Detector(model, classes=classes.split(",")) as detect:
+    for frame, found in detect.stream(source, track=True):
         if line is None:
             height, width = frame.image.shape[:2]
             line = sv.LineZone(sv.Point(0, height / 2), sv.Point(width, height / 2), [sv.Position.CENTER])
-        tracked = tracker.update(found.to_supervision(), timestamp=frame.time)  # a camera's frames come unevenly
-        up, down = line.trigger(tracked[tracked.tracker_id >= 0])
+        up, down = line.trigger(found.to_supervision())
         if up.any() or down.any():
             print(f"{frame.time:.1f} s: {line.in_count} up, {line.out_count} down", flush=True)

@@ -166,7 +166,9 @@ class Detector:
         with naming_keywords(RunArguments):
             submit = partial(self._submit, live=feeds.live)
             if not (tracking and tracking.tracks):
-                yield from Pipeline(feeds, self.manifest, submit, self._stages_for).results()
+                yield from Pipeline(
+                    feeds, self.manifest, submit, lambda source: [self._limits, *self._stages_for(source)]
+                ).results()
                 return
             from detrt.tracking.follower import Interest  # SciPy is slow to import
             from detrt.tracking.pipeline import TrackingPipeline
@@ -174,7 +176,7 @@ class Detector:
             manifest = self.manifest
             interest = Interest(manifest.labels, self._class_filter.wanted, self._confidence)
             pipeline = TrackingPipeline(
-                feeds, manifest, submit, self._filters_for, self._limits.check, tracking, interest
+                feeds, manifest, submit, self._stages_for, self._limits.check, tracking, interest
             )
             yield from pipeline.results()
 
@@ -249,10 +251,6 @@ class Detector:
 
     def _stages_for(self, source: Source) -> list[Stage]:
         """The pipeline's stages, in order. One that keeps state for its source is made anew here."""
-        return [self._limits, *self._filters_for(source)]
-
-    def _filters_for(self, source: Source) -> list[Stage]:
-        """The stages that take tracks as well as detections."""
         return [self._class_filter, self._confidence, StatusUpdate()]
 
     def _stream(self, feeds: Feeds, tracking: TrackingOptions) -> Generator[tuple[Frame, Detections], None, None]:

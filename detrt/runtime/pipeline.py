@@ -19,6 +19,8 @@ from detrt.video.frame import Frame
 from detrt.video.sources import Source
 from detrt.video.status import Status
 
+_MOST_BATCH_BYTES = 128 << 20  # of frames, past which a batch waits for no more
+
 
 @dataclass(eq=False)
 class Result:
@@ -63,6 +65,11 @@ class _StartedBatch:
     stages: list[Sequence[Stage]]  # for each result
     pending: Pending | None  # None if no frame needs the detector
 
+    @property
+    def images(self) -> list[Image]:
+        """Those for the detector."""
+        return [result.frame.image for result in self.results if result.detected]
+
 
 class Pipeline:
     """Runs `feeds` through the stages and the detector, to which `submit` gives a batch.
@@ -100,10 +107,15 @@ class Pipeline:
 
     def _started_batches(self) -> Generator[_StartedBatch, None, None]:
         while (taken := self._feeds.take(self._batch_size)) is not None:
-            yield self._start(taken)
+            batch = _StartedBatch([], [], None)
+            self._add(batch, taken)
+            while (room := self._room_in(batch)) and (taken := self._feeds.take(room)):
+                self._add(batch, taken)
+            if images := batch.images:
+                batch.pending = self._submit(images)
+            yield batch
 
-    def _start(self, taken: Sequence[tuple[Frame, Status]]) -> _StartedBatch:
-        batch = _StartedBatch([], [], None)
+    def _add(self, batch: _StartedBatch, taken: Sequence[tuple[Frame, Status]]) -> None:
         for frame, status in taken:
             result = Result(frame, self._no_detections, self._no_detections, status)
             stages = self._stages_of(frame, status)
@@ -111,10 +123,13 @@ class Pipeline:
                 stage.before_detector(result)
             batch.results.append(result)
             batch.stages.append(stages)
-        images = [result.frame.image for result in batch.results if result.detected]
-        if images:
-            batch.pending = self._submit(images)
-        return batch
+
+    def _room_in(self, batch: _StartedBatch) -> int:
+        """A part-filled batch costs as much as a full one, so a file's is filled up where frames skip the detector."""
+        held = sum(result.frame.image.nbytes for result in batch.results)
+        if self._feeds.live or not batch.images or held > _MOST_BATCH_BYTES:
+            return 0
+        return self._batch_size - len(batch.images)
 
     def _finish(self, batch: _StartedBatch) -> list[Result]:
         detections = iter(batch.pending() if batch.pending else ())

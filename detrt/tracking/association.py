@@ -30,9 +30,17 @@ ABSENCE_COST = 0.1  # for each second
 OTHER_CLASS_COST = 0.2
 LEAST_AFFINITY = 0.1
 
-CROWDED_IOU = 0.45  # no track starts so near another object
-CROWDED_CONTAINMENT = 0.8  # nor so far inside it,
-CERTAIN = 0.95  # unless its confidence is this high
+# A fast object that flow could not follow may be found where its box does not overlap it at all.
+LEAP_TRUST = 0.3
+LEAP_LIKENESS = 0.85
+LEAP_REACH = 1.0  # in the box's sides
+LEAP_SPEED = 10.0  # and so many more for each second
+MOST_LEAP_REACH = 4.0
+
+OTHER_CLASS_CROWDED_IOU = 0.7  # no track starts so near another object,
+CROWDED_IOU = 0.45  # or so near one of its class,
+CROWDED_CONTAINMENT = 0.8  # or so far inside that,
+CERTAIN = 0.9  # unless its confidence is this high
 
 
 @dataclass
@@ -70,11 +78,12 @@ def sightings_in(found: Detections, picture: Picture, conf: float) -> Sightings:
 def associate(tracks: Tracks, seen: Sightings, now: float, conf: float) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """The rows of the tracks that were detected, and those of their sightings."""
     iou = _widened_overlaps(tracks.box, seen.box, 1 + SLACK * np.sqrt(np.maximum(now - tracks.seen, 0)))
-    is_lost = tracks.misses[:, None] > 0
+    is_lost = tracks.is_lost[:, None]
+    alike = likeness(tracks.look, seen.look)
     other_class = tracks.class_id[:, None] != seen.class_id
     affinity = (
         iou
-        + LIKENESS_WEIGHT * (likeness(tracks.look, seen.look) - USUAL_LIKENESS)
+        + LIKENESS_WEIGHT * (alike - USUAL_LIKENESS)
         + CONFIDENCE_WEIGHT * (seen.score - 1)
         - ABSENCE_COST * is_lost * (now - tracks.seen[:, None])
         - OTHER_CLASS_COST * other_class
@@ -83,9 +92,11 @@ def associate(tracks: Tracks, seen: Sightings, now: float, conf: float) -> tuple
     has_other_size = np.abs(np.log(tracks.box[:, 3, None] / seen.box[:, 3])) > np.log(MOST_GROWTH)
     is_possible = iou > np.where(is_doubtful, LEAST_DOUBTFUL_IOU, LEAST_IOU)
     is_possible &= (affinity > LEAST_AFFINITY) & ~(is_lost & has_other_size)
+    leap = _leaps(tracks, seen, now) * ((alike > LEAP_LIKENESS) & ~is_doubtful & ~has_other_size)
+    weights = np.where(is_possible, affinity, LEAST_AFFINITY * leap)  # a leap is the last resort
 
-    track_rows, seen_rows = linear_sum_assignment(np.where(is_possible, affinity, 0), maximize=True)
-    is_match = is_possible[track_rows, seen_rows]
+    track_rows, seen_rows = linear_sum_assignment(weights, maximize=True)
+    is_match = weights[track_rows, seen_rows] > 0
     return track_rows[is_match], seen_rows[is_match]
 
 
@@ -95,10 +106,20 @@ def newcomers(seen: Sightings, matched: NDArray[np.intp], conf: float) -> Sighti
     is_matched[matched] = True
     is_free = ~is_matched & (seen.score >= conf)
     is_better = np.triu(np.ones((len(seen), len(seen)), bool), 1)
-    is_rival = (is_matched[:, None] | (is_free[:, None] & is_better)) & (seen.class_id[:, None] == seen.class_id)
+    is_rival = is_matched[:, None] | (is_free[:, None] & is_better)  # the row's sighting, of the column's
+    iou = overlaps(seen.box, seen.box)
     is_inside = (containment(seen.box, seen.box) > CROWDED_CONTAINMENT) & (seen.score < CERTAIN)
-    is_crowded = is_inside | (overlaps(seen.box, seen.box) > CROWDED_IOU)
+    same_class = seen.class_id[:, None] == seen.class_id
+    is_crowded = np.where(same_class, is_inside | (iou > CROWDED_IOU), iou > OTHER_CLASS_CROWDED_IOU)
     return seen[is_free & ~(is_rival & is_crowded).any(0)]
+
+
+def _leaps(tracks: Tracks, seen: Sightings, now: float) -> NDArray[np.float64]:
+    """For tracks that flow may have left behind, how near each sighting is: [N, M], from 1 to 0 at their reach."""
+    is_unsure = ((tracks.hits == 1) | (tracks.trust < LEAP_TRUST)) & (tracks.misses == 0) & (tracks.hidden == 0)
+    reach = np.sqrt(areas(tracks.box)) * np.minimum(LEAP_REACH + LEAP_SPEED * (now - tracks.seen), MOST_LEAP_REACH)
+    distance = np.linalg.norm(tracks.box[:, None, :2] - seen.box[:, :2], axis=2)
+    return np.maximum(1 - distance / np.maximum(reach, 1)[:, None], 0) * is_unsure[:, None]
 
 
 def _widened_overlaps(tracked: Floats, detected: Floats, factors: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -20,6 +20,7 @@ from detrt.tracking.schedule import Schedule
 from detrt.tracking.tracker import Tracker
 from detrt.tracking.tracks import Estimates
 
+_FLASH_SECONDS = 0.5  # a scene that is back so soon after a cut has its tracks again
 _MOST_PICTURES_SINCE = 64  # past this, every other one is dropped
 
 
@@ -52,6 +53,7 @@ class Follower:
         self._interest = interest
         self._tracker = Tracker(len(interest.labels), ids)
         self._look_ahead = LookAhead(self._tracker.tracks.estimates()) if looks_ahead else None
+        self._last_scene: Tracker | None = None  # as it was before the latest cut
         self._before_cut: list[tuple[Result, Estimates]] = []
         self._awaited: _Awaited | None = None
         self._is_exact = True
@@ -60,10 +62,7 @@ class Follower:
         """Carries the tracks to the next frame."""
         began = time.thread_time()
         picture = Picture(result.frame)
-        previous = self._tracker.picture
-        has_cut = previous is not None and is_cut(previous, picture)
-        if has_cut:
-            self._start_afresh(picture)
+        has_cut = self._change_scene(picture)
         self._tracker.carry(picture)
         if self._awaited:
             since = self._awaited.pictures_since
@@ -119,11 +118,23 @@ class Follower:
         self._is_exact = found.exact
         self._tracker.update(found, self._interest.threshold.conf)
 
-    def _start_afresh(self, picture: Picture) -> None:
-        self._tracker.forget()
+    def _change_scene(self, picture: Picture) -> bool:
+        """Starts afresh at a cut, or goes back to the last scene after a flash. Returns whether it did either."""
+        last = self._last_scene
+        if last and last.picture and picture.time - last.picture.time > _FLASH_SECONDS:
+            last = self._last_scene = None
+        if last and last.picture and not is_cut(last.picture, picture):
+            self._tracker = last
+            self._last_scene = None
+        elif self._tracker.picture and is_cut(self._tracker.picture, picture):
+            self._last_scene = last or copy.copy(self._tracker)
+            self._tracker.forget()
+        else:
+            return False
         self._awaited = None
         if self._look_ahead:
             self._before_cut = self._look_ahead.cut(picture.time)
+        return True
 
     def _filled(self, result: Result, estimates: Estimates) -> Result:
         xyxy = to_xyxy(estimates.box).clip(0, np.float32(size_of(result.frame.image) * 2))

@@ -14,7 +14,6 @@ from detrt.tracking.tracks import Estimates, Tracks
 MAX_SECONDS = 2.0
 MAX_BYTES = 256 << 20  # of frames
 MAX_FRAMES = 120
-BRIDGED = 0.9  # the share of its score that an object has while it is hidden between two detections
 
 
 @dataclass
@@ -105,9 +104,9 @@ class LookAhead:
 
         confidence = past.confidence[rows]
         confidence += self._progress(past.time[rows], now) * (after.confidence[new] - confidence)
-        is_back = (after.misses[new] == 0) & (before.misses[old] > 0)
+        is_back = (after.misses[new] == 0) & before.is_lost[old]
         was_hidden = is_back & (past.time[rows] > before.seen[old])
-        bridged = BRIDGED * np.minimum(before.score[old], after.score[new])
+        bridged = np.minimum(before.score[old], after.score[new])
         past.confidence[rows] = np.where(was_hidden, bridged, confidence)
 
     def _extend_new(self, picture: Picture, new: Estimates) -> None:

@@ -47,13 +47,18 @@ class _Followed:
     name: tuple[str, int]  # the source's, and the number of its connection
     follower: Follower
     stages: Sequence[Stage]
-    on_demand: bool  # whether its schedule picks the frames for the detector; else `_Stride` does
-    late: "Future[Detections] | None" = None
+    late: "Future[Detections] | None" = None  # of the frame that the detector's thread has
     stalls_at: float = 0.0  # on the monotonic clock
+
+    def through_stages(self, results: list[Result]) -> list[Result]:
+        for result in results:
+            for stage in self.stages:
+                stage.after_detector(result)
+        return results
 
 
 class TrackingPipeline:
-    """Like `Pipeline`, but the stages get each frame's tracks in place of its detections.
+    """Like `Pipeline`, but the stages get each frame's tracks in place of its detections, and only `after_detector`.
 
     `inspect` is given the detector's own output.
     """
@@ -78,73 +83,111 @@ class TrackingPipeline:
         self._inspect = inspect
         self._options = options
         self._interest = interest
-        self._frames = Pipeline(feeds, manifest, submit, lambda source: [_Stride(self._known_stride(source))])
+        self._frames = Pipeline(feeds, manifest, submit, lambda source: [_Stride(self._known_stride())])
         self._worker = DetectorWorker(submit, manifest.batch)
         self._ids = itertools.count(1)  # shared, so that no two objects of a run have the same
         self._followed: dict[Status, _Followed] = {}
+        self._waiting: list[Result] = []  # a file's frames, behind one that the detector's thread has
 
     def results(self) -> Generator[list[Result], None, None]:
         """Each source's frames in order. A list is empty while no frame comes, or while frames are held back."""
         ahead = max(_FRAMES_AHEAD // self._batch_size, 1)
         with closing(self._worker), closing(self._frames.results(ahead)) as batches:
             for batch in batches:
-                yield [ready for result in batch for ready in self._follow(result)]
+                ready = []
+                for result in batch:
+                    ready += self._follow(result)
+                yield ready + self._follow_waiting_file()
             for followed in self._followed.values():
-                yield _through(followed.stages, followed.follower.finish())
+                yield followed.through_stages(followed.follower.finish())
 
-    def _known_stride(self, source: Source) -> int | None:
+    def _known_stride(self) -> int | None:
         """None where a frame's need of the detector is known only once the frames before it are tracked."""
         every = self._options.every
         if every is None:
             return 1
-        return None if every == "auto" or source.live else every
+        return None if every == "auto" or self._feeds.live else every
 
     def _follow(self, result: Result) -> list[Result]:
-        ready = []
+        """Takes a source's next frame, and returns those that are ready."""
+        if self._waiting and not result.status.live:
+            self._waiting.append(result)
+            return []
         name = result.frame.source, result.frame.connection
         followed = self._followed.get(result.status)
+        ready = []
         if followed is None or followed.name != name:
             if followed:
-                ready += _through(followed.stages, followed.follower.finish())
+                ready = followed.through_stages(followed.follower.finish())
             followed = self._followed[result.status] = self._begin(name, result.frame.rate)
 
-        follower = followed.follower
         if followed.late and followed.late.done():
-            found = followed.late.result()
-            followed.late = None
-            self._inspect(found)
-            follower.correct_late(found)
-        follower.advance(result)
-        if followed.on_demand:
-            self._detect_if_due(followed, result)
-        if result.detected and not followed.late:
-            self._inspect(result.candidates)
-            follower.correct(result.candidates)
-        return ready + _through(followed.stages, follower.conclude(result))
+            followed.follower.correct_late(self._take_late(followed))
+        followed.follower.advance(result)
+        followed.stalls_at = time.monotonic() + _STALLED_FRAMES / result.frame.rate
 
-    def _begin(self, name: tuple[str, int], rate: float) -> _Followed:
-        source = self._feeds.sources[name[0]]
-        looks_ahead = self._options.look_ahead and not self._feeds.live
-        every = self._options.every
-        schedule: Schedule
-        schedule = (
-            AutoSchedule(rate, looks_ahead, self._interest.classes) if every == "auto" else FixedSchedule(every or 1)
-        )
-        follower = Follower(self._interest, self._ids, schedule, looks_ahead)
-        return _Followed(name, follower, self._stages_for(source), on_demand=self._known_stride(source) is None)
+        if result.detected:  # ahead of time
+            return ready + self._conclude(followed, result, result.candidates)
+        if followed.late or self._known_stride() or not self._wants_detector(followed):
+            return ready + self._conclude(followed, result)
+        return ready + self._detect(followed, result)
 
-    def _detect_if_due(self, followed: _Followed, result: Result) -> None:
-        period = 1 / result.frame.rate
-        followed.stalls_at = time.monotonic() + _STALLED_FRAMES * period
-        if followed.late or not self._wants_detector(followed):
-            return
+    def _detect(self, followed: _Followed, result: Result) -> list[Result]:
+        """A file's frame waits for its detections, and a camera's goes on without them."""
+        image = result.frame.image
+        if not self._feeds.live:
+            (found,) = self._worker.detect([image])
+            return self._conclude(followed, result, found)
         if not result.status.live:
-            (result.candidates,) = self._worker.detect([result.frame.image])
-            result.detected = True
-        elif self._worker.delay(self._count_rivals(followed)) < period:  # else its next frame loses nothing by it
-            followed.late = self._worker.start(result.frame.image)
+            followed.late = self._worker.start(image, is_live=False)
+            self._waiting.append(result)
+            self._feeds.holds_file_frame = True
+            return []
+        period = 1 / result.frame.rate
+        if self._worker.delay(self._count_rivals(followed)) < period:  # else its next frame loses nothing by waiting
+            followed.late = self._worker.start(image, is_live=True)
             followed.follower.await_detections()
             result.detected = True
+        return self._conclude(followed, result)
+
+    def _follow_waiting_file(self) -> list[Result]:
+        """Beside cameras, a file goes on once the detector has done its frame."""
+        if not self._waiting:
+            return []
+        first, *others = self._waiting
+        followed = self._followed[first.status]
+        if not (followed.late and followed.late.done()):
+            return []
+        self._waiting = []
+        self._feeds.holds_file_frame = False
+        ready = self._conclude(followed, first, self._take_late(followed))
+        for result in others:
+            ready += self._follow(result)
+        return ready
+
+    def _take_late(self, followed: _Followed) -> Detections:
+        assert followed.late
+        found = followed.late.result()
+        followed.late = None
+        self._inspect(found)
+        return found
+
+    def _conclude(self, followed: _Followed, result: Result, found: Detections | None = None) -> list[Result]:
+        if found is not None:
+            result.detected = True
+            self._inspect(found)
+            followed.follower.correct(found)
+        return followed.through_stages(followed.follower.conclude(result))
+
+    def _begin(self, name: tuple[str, int], rate: float) -> _Followed:
+        looks_ahead = self._options.look_ahead and not self._feeds.live
+        every = self._options.every
+        if every == "auto":
+            schedule: Schedule = AutoSchedule(rate, looks_ahead, self._interest.classes)
+        else:
+            schedule = FixedSchedule(every or 1)
+        follower = Follower(self._interest, self._ids, schedule, looks_ahead)
+        return _Followed(name, follower, self._stages_for(self._feeds.sources[name[0]]))
 
     def _wants_detector(self, followed: _Followed) -> bool:
         follower = followed.follower
@@ -158,10 +201,3 @@ class TrackingPipeline:
         need = max(followed.follower.schedule.need, 1)
         cameras = [other for status, other in self._followed.items() if status.live and now < other.stalls_at]
         return sum(other.follower.schedule.need > need for other in cameras)
-
-
-def _through(stages: Sequence[Stage], results: list[Result]) -> list[Result]:
-    for result in results:
-        for stage in stages:
-            stage.after_detector(result)
-    return results

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from detrt.tracking.changes import Changes
 from detrt.tracking.picture import Picture
-from detrt.tracking.tracks import Tracks
+from detrt.tracking.tracks import FORGIVEN_MISSES, Tracks
 
 
 class Gap(NamedTuple):
@@ -78,13 +78,21 @@ class AutoSchedule(Schedule):
         self._boxes_then: dict[int, NDArray[np.float32]] = {}  # by key
         self._has_change = False  # since then, which no track explains
         self._last_change = -math.inf  # its time
+        self._looks_twice = False  # after such a change, in case the detector overlooked its cause
 
     def observe(self, picture: Picture, tracks: Tracks, is_cut: bool) -> None:
         seconds = max(picture.time - self._time, 0)
         self._time = picture.time
         if is_cut:
             self._reference = None
-        moving = self._compare(picture, tracks)
+        moving = tracks.is_moving & (tracks.misses == 0)
+        if self._reference is None:
+            self._has_change = True
+        elif not self._has_change:
+            changes = Changes(self._reference, picture)
+            moving &= bool(changes)  # where no pixel has changed, their flow is noise
+            changes.ignore(self._swept(tracks, moving))
+            self._has_change = bool(changes)
         self._step = seconds * max(self._activity(tracks, moving) / self._busy_seconds, 1 / STILL_SECONDS)
         self.need += self._step
         is_startled = self._has_change and picture.time - self._last_change > CALM_SECONDS
@@ -96,27 +104,17 @@ class AutoSchedule(Schedule):
     def detecting(self, picture: Picture, tracks: Tracks) -> None:
         surplus = self.need - 1
         self.need = surplus if 0 < surplus < self._step else 0.0  # so that a gap can be 3.3 frames, on average
+        self._looks_twice = self._has_change and self._reference is not None
         self._reference = picture
         self._boxes_then = dict(zip(tracks.key.tolist(), tracks.box, strict=True))
         self._has_change = False
-
-    def _compare(self, picture: Picture, tracks: Tracks) -> NDArray[np.bool_]:
-        """Looks for a change that no moving track explains. Returns which tracks move."""
-        moving = tracks.is_moving & (tracks.misses == 0)
-        if self._has_change or self._reference is None:
-            self._has_change = True
-            return moving
-        changes = Changes(self._reference, picture)
-        moving &= bool(changes)  # where no pixel has changed, their flow is noise
-        changes.ignore(self._swept(tracks, moving))
-        self._has_change = bool(changes)
-        return moving
 
     def _activity(self, tracks: Tracks, moving: NDArray[np.bool_]) -> float:
         """From 0 for a still scene to 1 for a busy one."""
         wanted = np.ones(len(tracks), bool) if self._wanted is None else self._wanted[tracks.class_id]
         is_unconfirmed = tracks.tracker_id == 0
-        if self._has_change or (wanted & is_unconfirmed).any():
+        is_just_missed = (tracks.misses > 0) & (tracks.misses <= FORGIVEN_MISSES)
+        if self._has_change or self._looks_twice or (wanted & (is_unconfirmed | is_just_missed)).any():
             return 1.0
         doubt = np.maximum(tracks.speed / FAST, 1 - tracks.trust)
         return min(float(doubt[moving & wanted].max(initial=0)), 1)

@@ -12,16 +12,16 @@ from numpy.typing import NDArray
 from detrt.core.canvas import Size
 from detrt.core.detections import Detections
 from detrt.tracking import appearance
-from detrt.tracking.association import WEAKEST, Sightings, associate, newcomers, sightings_in
+from detrt.tracking.association import Sightings, associate, newcomers, sightings_in
 from detrt.tracking.boxes import Floats, contain, from_xyxy, points_in, to_xyxy
 from detrt.tracking.changes import Changes
 from detrt.tracking.flow import BOX_POINTS, STILL, measure_flow, shifted_by
 from detrt.tracking.picture import Picture
-from detrt.tracking.tracks import Tracks
+from detrt.tracking.tracks import FORGIVEN_MISSES, Tracks
 
 # Carrying
 FULL_SUPPORT = 0.5  # flow is trusted fully if this share of a box's points agree
-MISSED_TRUST = 0.3  # the flow of a missed track may be that of whatever hides it
+LOST_TRUST = 0.3  # the flow of a lost track may be that of whatever hides it
 FLOW_SECONDS = 1.0  # so it is given up after so long
 VELOCITY_SECONDS = 0.4  # over which the velocity is averaged
 SCORE_MARGIN = 0.1  # a track hides only those that score no more than this above it
@@ -32,17 +32,19 @@ BLIND_DRIFT = 2.0  # and how many times more they gain with no flow
 # Correcting
 DETECTION_VARIANCE = 0.1  # at full confidence
 VELOCITY_GAIN = 0.3  # how much of a correction counts as motion, where flow is trusted
+LEAP = 0.5  # of its sides: a track that was this far off takes its detection's box and motion outright
 SCORE_SECONDS = 0.3  # over which the score is averaged
+MOST_SCORE_RATE = 0.4  # the weight of one detection in it, however long after the last it comes
 LOOK_SECONDS = 0.5  # and the appearance
 
 # Starting and ending
 SURE = 0.9  # a new track with this score is confirmed at once
 CONFIRMING_SECONDS = 0.2  # any other must be detected for so long
-FADING_SECONDS = 0.15  # of a missed track's confidence
+FADING_SECONDS = 0.15  # of a lost track's confidence
 HIDDEN_FADING_SECONDS = 0.4  # more, if other tracks hide it
 DOUBT_SECONDS = 2.0  # over which a track that is found again loses score for its absence
-MISSED_SCORE = 0.95  # the share of its confidence that each miss leaves, at most
-STANDING_CHANGE = 0.1  # a missed object is still there if less of its box has changed
+STANDING_CHANGE = 0.3  # a missed object that does not move is still there if less of its box has changed
+STANDING_SECONDS = 10.0  # at most, and no longer than it had been seen
 MEMORY_SECONDS = 2.0  # for which any other can be found again
 
 _SHORTEST_STEP = 1e-3  # seconds
@@ -78,21 +80,21 @@ class Tracker:
         seconds = max(picture.time - previous.time, _SHORTEST_STEP)
         centres = tracks.box[:, :2]
         coasting = tracks.velocity * seconds
-        is_missed = tracks.is_lost
-        is_hidden = _hidden_points(tracks, is_missed)
-        is_long_gone = is_missed & (picture.time - tracks.seen > FLOW_SECONDS)
+        is_lost = tracks.is_lost
+        is_hidden = _hidden_points(tracks)
+        is_long_gone = is_lost & (picture.time - tracks.seen > FLOW_SECONDS)
         usable = ~is_hidden & ~is_long_gone[:, None]
         flow = measure_flow(previous, picture, tracks.box, coasting + shifted_by(self._camera, centres), usable)
         self._camera = flow.camera
 
         trust = np.minimum(flow.support / FULL_SUPPORT, 1) ** 2
-        trust[is_missed] *= MISSED_TRUST
+        trust[is_lost] *= LOST_TRUST
         camera_shift = shifted_by(flow.camera, centres)
         own_shift = _blend(coasting, flow.shift - camera_shift, trust)
         camera_growth = np.log(np.hypot(*flow.camera[0, :2]))
         growth = camera_growth + trust * (flow.growth - camera_growth)
         box = np.hstack([centres + own_shift + camera_shift, tracks.box[:, 2:] * np.exp(growth)[:, None]])
-        box = _held_at_edges(tracks.box, box, picture.frame_size, ~is_missed)
+        box = _held_at_edges(tracks.box, box, picture.frame_size, ~is_lost)
 
         rate = _rate(seconds, VELOCITY_SECONDS)
         is_new = tracks.hits == 1  # and so has no velocity yet
@@ -104,7 +106,7 @@ class Tracker:
             box=box,
             variance=tracks.variance + seconds * drift,
             velocity=_blend(tracks.velocity, own_shift / seconds, velocity_rate),
-            confidence=tracks.confidence * _fading(seconds, hidden) ** is_missed,
+            confidence=tracks.confidence * _fading(seconds, hidden) ** is_lost,
             hidden=hidden,
             trust=trust,
         )
@@ -166,12 +168,15 @@ class Tracker:
 
 def _detected(tracks: Tracks, seen: Sightings, now: float, gap: float) -> Tracks:
     """Changes `tracks`, each by its own sighting."""
+    error = seen.box - tracks.box
+    has_leapt = (np.abs(error[:, :2]) > LEAP * seen.box[:, 2:]).any(1) & (tracks.misses == 0)
     gain = tracks.variance / (tracks.variance + _variance_of(seen))
-    correction = gain * (seen.box - tracks.box)
+    gain[has_leapt] = 1
+    correction = gain * error
     tracks.box += correction
-    tracks.variance *= 1 - gain
-    velocity_gain = 1 - (1 - VELOCITY_GAIN) * tracks.trust
-    memory = VELOCITY_SECONDS * (1 - 1 / tracks.hits)  # the first two detections give the velocity outright
+    tracks.variance[:] = gain * _variance_of(seen)
+    velocity_gain = 1 - (1 - VELOCITY_GAIN) * tracks.trust * ~has_leapt
+    memory = VELOCITY_SECONDS * (1 - 1 / tracks.hits) * ~has_leapt  # a track's second detection gives its velocity too
     seconds = np.maximum(np.maximum(now - tracks.seen, memory), _SHORTEST_STEP)
     tracks.velocity += (velocity_gain / seconds)[:, None] * correction[:, :2]
 
@@ -179,7 +184,8 @@ def _detected(tracks: Tracks, seen: Sightings, now: float, gap: float) -> Tracks
     tracks.score *= np.exp(-absence / DOUBT_SECONDS)
     tracks.hits += 1
     plain_mean = (1 / tracks.hits).astype(np.float32)  # the rate of a young track's averages
-    tracks.score += np.maximum(_rate(gap, SCORE_SECONDS), plain_mean) * (seen.score - tracks.score)
+    score_rate = np.maximum(min(_rate(gap, SCORE_SECONDS), MOST_SCORE_RATE), plain_mean)
+    tracks.score += score_rate * (seen.score - tracks.score)
     tracks.look = _blend(tracks.look, seen.look, np.clip(_rate(gap, LOOK_SECONDS), plain_mean, 0.5))
     tracks.votes[np.arange(len(tracks)), seen.class_id] += seen.score
     tracks.class_id[:] = tracks.votes.argmax(1)
@@ -194,18 +200,20 @@ def _missed(tracks: Tracks, earlier: Picture, picture: Picture, gap: float) -> T
     """Changes `tracks`, and returns those that live on. `earlier` is the picture of the detection before this."""
     was_there = ~tracks.is_lost
     tracks.misses += 1
-    doubted = tracks.score * MISSED_SCORE ** tracks.misses.astype(np.float32)
-    tracks.is_standing = was_there & ~tracks.is_moving & (doubted > WEAKEST)
+    unseen = picture.time - tracks.seen
+    is_forgiven = tracks.misses <= FORGIVEN_MISSES
+    may_stand = is_forgiven | (unseen < np.minimum(tracks.seen - tracks.born, STANDING_SECONDS))
+    tracks.is_standing = was_there & may_stand & ~tracks.is_moving
     if tracks.is_standing.any():
         tracks.is_standing &= Changes(earlier, picture).shares(tracks.box) < STANDING_CHANGE
-    tracks.confidence = np.minimum(tracks.confidence, doubted)
     has_left = was_there & ~tracks.is_standing  # in the middle of the gap, on average
     tracks.confidence[has_left] *= _fading(gap / 2, tracks.hidden[has_left])
 
     centres = tracks.box[:, :2]
     is_in_frame = ((centres >= 0) & (centres <= picture.frame_size)).all(1)
-    is_remembered = tracks.is_standing | (picture.time - tracks.seen < MEMORY_SECONDS)
-    return tracks[is_in_frame & is_remembered & (tracks.tracker_id > 0)]
+    is_remembered = tracks.is_standing | (unseen < MEMORY_SECONDS) | (is_forgiven & ~tracks.is_moving)
+    is_flicker = (tracks.tracker_id == 0) & (tracks.misses > np.minimum(tracks.hits, FORGIVEN_MISSES))
+    return tracks[is_in_frame & is_remembered & ~is_flicker]
 
 
 def _held_at_edges(old: Floats, new: Floats, frame: Size, may_grow: NDArray[np.bool_]) -> Floats:
@@ -219,11 +227,11 @@ def _held_at_edges(old: Floats, new: Floats, frame: Size, may_grow: NDArray[np.b
     return from_xyxy(np.where(is_cut_off & moves_in & may_grow[:, None], before, after))
 
 
-def _hidden_points(tracks: Tracks, is_missed: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def _hidden_points(tracks: Tracks) -> NDArray[np.bool_]:
     """Which of each track's BOX_POINTS are behind another of its class: [N, P]. The lower of two boxes is nearer."""
     bottom = tracks.box[:, 1] + tracks.box[:, 3] / 2
-    is_behind = (bottom[:, None] < bottom) | is_missed[:, None]  # [N, N]: the row's track, behind the column's
-    is_behind &= (tracks.class_id[:, None] == tracks.class_id) & ~is_missed
+    is_behind = (bottom[:, None] < bottom) | tracks.is_lost[:, None]  # [N, N]: the row's track, behind the column's
+    is_behind &= (tracks.class_id[:, None] == tracks.class_id) & ~tracks.is_lost
     is_behind &= tracks.score[:, None] <= tracks.score + SCORE_MARGIN
     return (contain(tracks.box, points_in(tracks.box, BOX_POINTS)) & is_behind[:, None]).any(2)
 

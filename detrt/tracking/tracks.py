@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from detrt.tracking.boxes import Floats
 
 MOVING = 0.06  # the least speed that is no jitter
+FORGIVEN_MISSES = 2  # in a row, which may be the detector's mistakes
 
 SomeTable = TypeVar("SomeTable", bound="Columns")
 
@@ -64,6 +65,7 @@ class Tracks(Estimates):
 
     @property
     def is_lost(self) -> NDArray[np.bool_]:
+        """Missed, and not visibly there."""
         return (self.misses > 0) & ~self.is_standing
 
     def estimates(self) -> Estimates:

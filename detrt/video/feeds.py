@@ -49,6 +49,7 @@ class Feeds:
         self.live = any(source.live for source in sources)
         self.failures: dict[str, str] = {}  # of files that could not be read to their end, by name
         self.files_may_go: Callable[[], bool] = lambda: True  # holds files back beside live sources
+        self.holds_file_frame = False  # set it while a file's frame waits for the detector beside live sources
         self._damage: dict[str, str] = {}  # of files that were read to their end, but have holes
         self._files = [source for source in sources if not source.live]
         self._wait = wait
@@ -108,7 +109,9 @@ class Feeds:
 
     @property
     def files_taken(self) -> bool:
-        """Whether `take` has given the last frame of the last file."""
+        """Whether `take` has given the last frame of the last file, and that is no longer held."""
+        if self.holds_file_frame:
+            return False
         with self._changed:
             return all(feed.status.state == "ended" and not feed.ready for feed in self._turns if not feed.status.live)
 
@@ -128,7 +131,9 @@ class Feeds:
         if not feed.ready:
             return False
         is_file_beside_cameras = self.live and not feed.status.live
-        return self.files_may_go() if is_file_beside_cameras else True
+        if not is_file_beside_cameras:
+            return True
+        return self.files_may_go() and not self.holds_file_frame
 
     def _batch_is_ready(self) -> bool:
         """Files fill a batch, unless they have ended. A live frame waits for no other."""

@@ -100,7 +100,7 @@ def test_each_camera_has_its_own_state_and_a_reconnection_resets_it(monkeypatch)
     assert seen == [("camera0", [0, 1]), ("camera0", [2, 3]), ("camera1", [0, 1, 2, 3])]
 
 
-@pytest.mark.parametrize(("batch", "submitted"), [(1, [1, 1, 1, 1]), (4, [2, 1, 1])])
+@pytest.mark.parametrize(("batch", "submitted"), [(1, [1, 1, 1, 1]), (4, [4])])
 def test_a_frame_can_skip_the_detector(clips, batch, submitted):
     sizes = []
     results = list(

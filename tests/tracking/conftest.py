@@ -29,12 +29,12 @@ def replay(monkeypatch):
 def follow(replay, monkeypatch, tmp_path):
     """Streams `count` generated frames as a file. `images` and `found` give each by its index."""
 
-    def run(street, count, images=None, found=None, conf=0.5, classes=None, copies=1, **options):
+    def run(street, count, images=None, found=None, conf=0.5, classes=None, copies=1, time=None, **options):
         def frames(source):
             for index in range(count):
                 image = (images or street.image)(index)
                 replay.known[fingerprint(image)] = (found or street.detections)(index)
-                yield Frame(image, source.name, index, index / RATE, RATE)
+                yield Frame(image, source.name, index, time(index) if time else index / RATE, RATE)
 
         paths = [write_video(tmp_path / f"{copy}.mp4", 2) for copy in range(copies)]
         monkeypatch.setattr(Source, "frames", frames)

@@ -4,6 +4,7 @@ import itertools
 import threading
 from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -14,6 +15,7 @@ from detrt.tracking import look_ahead
 from detrt.video.sources import Frame, Source
 from tests.doubles.replay_backend import fingerprint
 from tests.support.cameras import until
+from tests.support.commands import write_video
 from tests.support.street import RATE, Street, walking
 
 
@@ -24,28 +26,29 @@ class Cameras:
         self.streets = streets
         self.may_finish = threading.Semaphore(0)
         self.futures = []
+        self._has_ended = False
         self._wanted = {name: threading.Semaphore(0) for name in streets}
         self._replay = replay
         self._length = frames_a_connection
         submit = replay.submit
         start = detrt.tracking.worker.DetectorWorker.start
         monkeypatch.setattr(replay, "submit", lambda frames: self.may_finish.acquire(timeout=60) and submit(frames))
-        monkeypatch.setattr(Source, "frames", lambda source, stop: self._frames(source, stop))
+        monkeypatch.setattr(Source, "frames", lambda source, stop=None: self._frames(source, stop))
         monkeypatch.setattr("detrt.video.feeds.FIRST_PAUSE", 0.01)
-        monkeypatch.setattr("detrt.tracking.worker.DetectorWorker.start", lambda *args: self._note(start(*args)))
+        monkeypatch.setattr("detrt.tracking.worker.DetectorWorker.start", lambda *a, **k: self._note(start(*a, **k)))
 
     def _note(self, future):
         self.futures.append(future)
         return future
 
-    def _frames(self, source, stop):
+    def _frames(self, source, stop=None):
         street = self.streets[source.name]
         for index in itertools.islice(itertools.count(), self._length):
             image = street.image(index)
             self._replay.known[fingerprint(image)] = street.detections(index)
             yield Frame(image, source.name, index, index / RATE, RATE, captured=index / RATE)
             while not self._wanted[source.name].acquire(timeout=0.02):
-                if stop.is_set():
+                if stop.is_set() if stop else self._has_ended:
                     return
         raise DetrtError("It is off.")
 
@@ -61,6 +64,7 @@ class Cameras:
                     yield frame, found
                     self._wanted[frame.source].release()
             finally:
+                self._has_ended = True
                 self.may_finish.release(100)
 
 
@@ -100,6 +104,36 @@ def test_the_busy_camera_gets_the_detector_and_none_starves(replay, monkeypatch)
             cameras.finish_one()
     assert detections["0"] >= detections.total() / 2
     assert min(detections.values()) >= 2
+
+
+def test_a_file_beside_a_camera_waits_for_the_detector_and_the_camera_does_not(replay, monkeypatch, tmp_path):
+    path = str(write_video(tmp_path / "a.mp4", 2))
+    cameras = Cameras({"0": Street([]), path: Street([walking(20, 50, 3)], seed=1)}, replay, monkeypatch)
+    live_frames = 0
+    of_file = []
+    for frame, found in cameras.stream(10_000, every=3):
+        if frame.source == path:
+            of_file.append((frame.detected, found.tracker_id.tolist()))
+        else:
+            live_frames += 1
+        if live_frames <= 20:
+            assert not of_file
+        else:
+            cameras.finish_one()
+        if len(of_file) == 5:
+            break
+    assert of_file == [(index % 3 == 0, [1]) for index in range(5)]
+
+
+def test_a_batch_is_filled_with_the_frames_that_need_the_detector(follow, replay, monkeypatch):
+    sizes = []
+    submit = replay.submit
+    monkeypatch.setattr(replay, "manifest", replace(replay.manifest, batch=4))
+    monkeypatch.setattr(replay, "submit", lambda frames: sizes.append(len(frames)) or submit(frames))
+    monkeypatch.setattr("detrt.video.feeds._IDLE_SECONDS", 60)
+    results = follow(Street([walking(20, 50, 2)]), 32, every=4)
+    assert [found.tracker_id.tolist() for _, found in results] == [[1]] * 32
+    assert sizes == [4, 4]
 
 
 def test_an_error_of_the_live_detector_reaches_the_caller(replay, monkeypatch):

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
-from tests.support.street import Street, walking
+from tests.support.street import SIZE, Street, detections, walking
 
 both_ways = pytest.mark.parametrize("look_ahead", [True, False])
 
@@ -26,22 +26,60 @@ def through_a_camera(street, noise=6):
 
 
 @both_ways
-def test_a_still_scene_is_detected_every_two_seconds_and_loses_nobody(follow, look_ahead):
+def test_a_still_scene_is_detected_every_two_seconds(follow, look_ahead):
+    street = Street([walking(100, 50)])
+    results = follow(street, 130, through_a_camera(street), every="auto", look_ahead=look_ahead)
+    assert detected(results) == [0, 60, 120]
+    assert [found.tracker_id.tolist() for _, found in results] == [[1]] * 130
+
+
+@both_ways
+@pytest.mark.parametrize("confidence", [0.4, 0.0])
+@pytest.mark.parametrize("event", ["nothing", "a gesture", "a light"])
+def test_someone_who_stands_outlasts_a_bad_detection(follow, look_ahead, confidence, event):
     street = Street([walking(100, 50)])
 
-    def found(index):  # the detector overlooks the person twice running
-        return street.detections(index, missed=[0] if 50 < index < 130 else [])
+    def image(index):
+        picture = street.image(index)
+        if event == "a gesture" and index >= 58:
+            picture[60:72, 105:117] = 250
+        return picture // 2 if event == "a light" and index < 58 else picture
 
-    results = follow(street, 190, through_a_camera(street), found, every="auto", look_ahead=look_ahead)
-    assert detected(results) == [0, 60, 120, 180]
-    assert [found.tracker_id.tolist() for _, found in results] == [[1]] * 190
+    def found(index):
+        return street.detections(index, confidence=confidence if 58 <= index <= 60 else 0.98)
+
+    results = follow(street, 75, image, found, every="auto", look_ahead=look_ahead)
+    assert [found.tracker_id.tolist() for _, found in results] == [[1]] * 75
+
+
+def test_it_looks_again_if_a_wake_finds_nothing(follow):
+    street = Street([walking(100, 50, start=20)])
+    results = follow(street, 30, found=lambda index: street.detections(index, missed=[0] * (index == 20)), every="auto")
+    assert len(results[-1][1]) == 1
+
+
+def test_a_false_detection_in_a_still_scene_soon_goes(follow):
+    street = Street([])
+    false = detections([(100, 50, 130, 110, 0.98, 0)])
+    results = follow(street, 85, found=lambda index: false[: int(index == 0)], every="auto", look_ahead=False)
+    assert len(results[-1][1]) == 0
+
+
+def test_a_trembling_camera_does_not_wake_it(follow):
+    street = Street([walking(100, 50, colour=(400, 400, 400))])
+
+    def image(index):
+        shift = np.float32([[1, 0, 0.6 * (index % 2)], [0, 1, 0]])
+        return cv2.warpAffine(street.image(index), shift, SIZE, borderMode=cv2.BORDER_REPLICATE)
+
+    assert detected(follow(street, 40, image, every="auto")) == [0]
 
 
 @both_ways
 @pytest.mark.parametrize("sides", [(30, 60), (8, 16)])
 @pytest.mark.parametrize("parked", [[], [walking(5, 5, sides=(300, 220), colour=(200, 200, 60), class_id=2)]])
 def test_it_wakes_within_two_frames(follow, look_ahead, sides, parked):
-    street = Street([*parked, walking(100, 50, 1, sides=sides, start=33)])
+    street = Street([*parked, walking(100, 50, 1, sides=sides, start=33, colour=(30, 30, 90))])
     results = follow(street, 37, through_a_camera(street), every="auto", look_ahead=look_ahead, classes=["person"])
     assert detected(results)[1] in (33, 34, 35)
     assert len(results[35][1]) == 1
@@ -56,7 +94,7 @@ def test_a_camera_that_turns_wakes_it_and_keeps_it_busy(follow):
 def test_a_light_that_is_switched_on_wakes_it_and_is_no_cut(follow):
     street = Street([walking(100, 50)])
     results = follow(street, 30, lambda index: street.image(index) // (2 if index < 20 else 1), every="auto")
-    assert detected(results) == [0, 20]
+    assert detected(results)[:2] == [0, 20]
     assert [found.tracker_id.tolist() for _, found in results] == [[1]] * 30
 
 

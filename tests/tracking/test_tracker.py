@@ -102,7 +102,7 @@ def test_a_class_is_voted_before_classes_are_chosen(follow, classes):
 @both_ways
 @pytest.mark.parametrize(
     ("offset", "confidence", "class_id"),
-    [((1, 2, 1, 2), 0.97, 0), ((6, 0, 6, 0), 0.96, 0), ((0, 0, 0, -35), 0.8, 0), ((0, 1, 0, 1), 0.9, 1)],
+    [((1, 2, 1, 2), 0.97, 0), ((6, 0, 6, 0), 0.96, 0), ((0, 0, 0, -35), 0.8, 0), ((0, 6, 0, 6), 0.9, 1)],
     ids=["alike", "beside", "upper half", "another class"],
 )
 def test_a_duplicate_box_is_no_second_object(follow, look_ahead, offset, confidence, class_id):
@@ -142,6 +142,65 @@ def test_a_cut_never_joins_two_objects(follow, every, look_ahead, other):
     assert ids(results)[:10] == [[1]] * 10
     assert all(each in ([], [2]) for each in ids(results)[10:12])
     assert ids(results)[10 if every != 4 else 12 :] == [[2]] * (10 if every != 4 else 8)
+
+
+def test_a_cut_between_dim_scenes_joins_no_objects(follow):
+    shots = [Street([walking(100, 50)])] * 5 + [Street([walking(100, 50)], seed=7)] * 5
+    assert ids(follow(shots[0], 10, lambda index: shots[index].image(index) // 4, track=True)) == [[1]] * 5 + [[2]] * 5
+
+
+@pytest.mark.parametrize(("colour", "later_id"), [(BLUE, 2), (Thing.colour, 1)], ids=["changed", "unchanged"])
+def test_a_long_pause_is_a_cut_if_anything_changed(follow, colour, later_id):
+    shots = [Street([walking(100, 50)])] * 3 + [Street([walking(100, 50, colour=colour)])] * 3
+    results = follow(shots[0], 6, lambda i: shots[i].image(i), time=lambda i: i / 30 + 600 * (i > 2), track=True)
+    assert ids(results) == [[1]] * 3 + [[later_id]] * 3
+
+
+@both_ways
+@pytest.mark.parametrize("level", [0, 255])
+def test_tracks_outlast_a_flash(follow, look_ahead, level):
+    street = Street([walking(20, 50, 2)])
+
+    def image(index):
+        return np.full_like(street.image(index), level) if index in (7, 8) else street.image(index)
+
+    results = ids(follow(street, 14, image, every=5, look_ahead=look_ahead))
+    assert results[:7] + results[9:] == [[1]] * 12
+
+
+@pytest.mark.parametrize(("every", "step"), [(1, 32), ("auto", 15)])
+def test_an_object_too_fast_for_flow_keeps_its_id(follow, every, step):
+    count = 280 // step
+    street = Street([walking(0, 50, step)])
+    results = follow(street, count, found=lambda index: street.detections(index, confidence=0.85), every=every)
+    assert ids(results) == [[1]] * count
+
+
+def test_a_doubtful_object_is_shown_though_the_detector_sometimes_misses_it(follow):
+    street = Street([walking(20, 50, 2, start=1)])
+
+    def found(index):
+        return street.detections(index, missed=[0] * (index % 5 == 0), confidence=0.85)
+
+    assert ids(follow(street, 20, found=found, track=True)) == [[]] + [[1]] * 19
+
+
+def test_someone_who_stands_is_kept_for_as_long_as_they_had_been_seen(follow):
+    street = Street([walking(100, 50)])
+
+    def found(index):
+        return street.detections(index, missed=[0] * (index > 30))
+
+    results = ids(follow(street, 70, found=found, track=True, look_ahead=False))
+    assert (results[:58], results[66:]) == ([[1]] * 58, [[]] * 4)
+
+
+def test_a_confident_object_in_front_of_another_is_no_duplicate(follow):
+    street = Street([walking(100, 50, sides=(60, 140)), walking(115, 130, colour=BLUE)])
+    assert ids(follow(street, 3, found=lambda index: street.detections(index, confidence=0.93), track=True))[2] == [
+        1,
+        2,
+    ]
 
 
 def test_a_new_file_never_joins_two_objects(follow):
