@@ -1,6 +1,15 @@
 """Faster R-CNN and DETR, from a PyTorch checkpoint to live detection on TensorRT.
 
-`Detector` runs a model on frames and streams. Each function is one verb of the `detrt` command.
+`Detector` runs a model on frames and streams. Each function is one verb of the `detrt` command:
+
+    export_onnx    a checkpoint, a name or a live model to a fixed-shape ONNX file
+    calibrate      that file to INT8
+    tune           the fastest variant within an accuracy budget
+    build_engine   an ONNX file to a TensorRT engine
+    evaluate       AP, tracking scores, or a comparison of two models
+    bench          latency, throughput and energy
+    inspect        a model's description, and pictures of its inner steps
+    finetune       training on your own classes
 
 Example:
     with detrt.Detector("detr-resnet-50") as detect:
@@ -23,8 +32,11 @@ if TYPE_CHECKING:
     from detrt.api.finetune import finetune
     from detrt.api.inspect import inspect
     from detrt.api.tune import tune
+    from detrt.calibration.pipeline import Calibrated
     from detrt.core.detections import Detections
     from detrt.core.errors import DetrtError
+    from detrt.core.manifest import Manifest
+    from detrt.engines.sidecar import Sidecar
     from detrt.evaluation.results import BenchResult, EvaluateResult
     from detrt.export.pooling import RoIMaxPool
     from detrt.inspection.results import InspectResult
@@ -35,6 +47,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "BenchResult",
+    "Calibrated",
     "Detections",
     "Detector",
     "DetrtError",
@@ -42,7 +55,9 @@ __all__ = [
     "EvaluateResult",
     "Frame",
     "InspectResult",
+    "Manifest",
     "RoIMaxPool",
+    "Sidecar",
     "TuneResult",
     "bench",
     "build_engine",
@@ -59,6 +74,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _HOMES = {
     "BenchResult": "detrt.evaluation.results",
+    "Calibrated": "detrt.calibration.pipeline",
     "Detections": "detrt.core.detections",
     "Detector": "detrt.api.detector",
     "DetrtError": "detrt.core.errors",
@@ -66,7 +82,9 @@ _HOMES = {
     "EvaluateResult": "detrt.evaluation.results",
     "Frame": "detrt.video.sources",
     "InspectResult": "detrt.inspection.results",
+    "Manifest": "detrt.core.manifest",
     "RoIMaxPool": "detrt.export.pooling",
+    "Sidecar": "detrt.engines.sidecar",
     "TuneResult": "detrt.tuning.results",
     "bench": "detrt.api.bench",
     "build_engine": "detrt.api.build",

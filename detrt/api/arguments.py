@@ -1,11 +1,13 @@
 """The arguments of each verb, for Python and for the command line. This module imports nothing slow."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 from detrt.calibration.options import CalibrationOptions, TargetOptions
+from detrt.core.canvas import Size
 from detrt.core.options import (
     Allowed,
     File,
@@ -15,6 +17,7 @@ from detrt.core.options import (
     between,
     one_of,
     parse_numbers,
+    parse_size,
     parse_words,
     positive,
 )
@@ -119,6 +122,19 @@ class DetectorOptions(Options):
     precision: PrecisionName = None
 
 
+_FRAME_SIZES = Allowed(lambda sizes: not sizes or between(1, math.inf).accepts(sizes), "Give sides of 1 or more.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectorScope(Options):
+    """The arguments of `Detector` that are not those of `run`, or take other forms there."""
+
+    classes: Annotated[str | int | Iterable[str | int] | None, Option("A,B", "Keep only these, by name or id.")] = None
+    like: Annotated[
+        Size | Sequence[Size] | None, Option("WxH", "The frame sizes to fit a canvas to.", _FRAME_SIZES, parse_size)
+    ] = None
+
+
 @dataclass(frozen=True)
 class RunArguments(DetectorOptions, TrackingOptions, SourceOptions):
     model: _RunnableModel
@@ -176,7 +192,7 @@ class EvaluateArguments(TrackingOptions, SamplingOptions):
         float | None, Option("X", f"For tracks: the confidence, as in detrt run. Default: {DEFAULT_CONF}.", CONFIDENCE)
     ] = None
     classes: Annotated[
-        Sequence[str] | None,
+        Sequence[Any] | None,  # names or ids
         Option("A,B", "The classes to track. Default: with labels person, and otherwise all.", parse=parse_words),
     ] = None
     against: Annotated[File | None, Option("OTHER", "A model to compare with, on the same frames.")] = None

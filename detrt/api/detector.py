@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from detrt.api.arguments import DetectorOptions, RunArguments
+from detrt.api.arguments import DetectorOptions, DetectorScope, RunArguments
 from detrt.api.models.backends import Model, require_runnable
 from detrt.core.canvas import Size
 from detrt.core.classes import class_mask
@@ -61,13 +61,14 @@ class Detector:
         lazy: bool = False,
         precision: str | None = None,
     ) -> None:
-        DetectorOptions(conf=conf, backend=backend, precision=precision)  # checks them
-        self._confidence = ConfidenceFilter(conf)
-        self._classes = _listed_classes(classes)
+        DetectorOptions(backend=backend, precision=precision)  # checks them
+        scope = DetectorScope(classes=classes, like=like)
+        self._confidence = ConfidenceFilter(_checked_conf(conf))
+        self._classes = _listed_classes(scope.classes)
         is_named = require_runnable(model) is not None
         self._reference = model if is_named else Path(model).absolute()  # the working directory may change
         self._backend_name = backend
-        self._like = _listed_sizes(like)
+        self._like = _listed_sizes(scope.like)
         self._precision = precision
         self._start_unloaded()
         if not lazy:
@@ -80,7 +81,7 @@ class Detector:
 
     @conf.setter
     def conf(self, conf: float) -> None:
-        self._confidence.conf = conf
+        self._confidence.conf = _checked_conf(conf)
 
     @property
     def manifest(self) -> Manifest:
@@ -267,6 +268,13 @@ def _raise_with_keywords(error: DetrtError) -> NoReturn:
     """For the per-frame methods, where `try` costs nothing and a context manager would."""
     with naming_keywords(RunArguments):
         raise error
+
+
+@naming_keywords(RunArguments)
+def _checked_conf(conf: float | None) -> float:
+    """None stands for the default, as it does for every option."""
+    checked = DetectorOptions(conf=conf).conf
+    return DEFAULT_CONF if checked is None else checked
 
 
 def _listed_classes(classes: Iterable[str | int] | int | None) -> list[str | int] | None:

@@ -1,27 +1,25 @@
 """Exports a model, and checks the file against PyTorch before it is kept."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import onnx
 
 from detrt.api.arguments import ExportArguments
+from detrt.api.given_model import GivenModel
 from detrt.api.verb import verb
 from detrt.core.canvas import round_canvas
 from detrt.core.files import atomic, require_onnx_output
 from detrt.core.manifest import Manifest
 from detrt.datasets.coco import Dataset
-from detrt.datasets.labels import given_labels
 from detrt.evaluation.checks import check_images, conclude
 from detrt.export.canvas_choice import choose_canvas
-from detrt.export.naming import name_classes
+from detrt.export.options import CheckpointOptions
 from detrt.export.parity import compare_with_pytorch, measure_accuracy
-from detrt.export.preprocessing import find_preprocessing, reloaded, require_accuracy
+from detrt.export.preprocessing import require_accuracy
 from detrt.export.settings import warn_of_assumptions
 from detrt.families import ModelOptions
 from detrt.families.identify import family_named
-from detrt.families.loading import load_detector
 from detrt.graph.integrity import sealed
 from detrt.graph.model import manifest_of, with_manifest
 from detrt.tuning.levers import traced_levers
@@ -47,16 +45,13 @@ def export_onnx(arguments: ExportArguments) -> Manifest:
     canvas = round_canvas(arguments.size) if arguments.size else None
     dataset = Dataset.load(arguments.data, arguments.images) if arguments.data else None
     frames = check_images(arguments.check or (_first_with_objects(dataset) if dataset else None))
-    labels = given_labels(arguments.labels)
 
-    load = partial(load_detector, arguments.model, arguments.weights, arguments.allow_pickle)
-    loaded = load(**settings)
-    name_classes(loaded, labels, dataset.path if dataset else None)
-    loaded.require_same_as_live(map(read_image, frames))
-    categories = dataset.category_ids(loaded.labels) if dataset else {}
+    given = GivenModel(arguments.model, arguments.given(CheckpointOptions, ModelOptions), dataset)
+    given.loaded.require_same_as_live(map(read_image, frames))
+    categories = dataset.category_ids(given.loaded.labels) if dataset else {}
     if dataset:
-        found = find_preprocessing(loaded, load, settings, dataset, categories, canvas)
-        loaded = reloaded(loaded, load, settings, found)
+        given.fit_preprocessing(dataset, categories, canvas)
+    loaded = given.loaded
 
     from detrt.export.trace import trace  # late, so that bad arguments are refused before PyTorch loads
 

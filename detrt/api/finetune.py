@@ -1,21 +1,18 @@
 """Adapts a detector to the classes, or the size, of a labelled data set."""
 
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from detrt.api.arguments import FinetuneArguments
 from detrt.api.export import CHECK_IMAGES_FROM_DATA
+from detrt.api.given_model import GivenModel
 from detrt.api.verb import verb
 from detrt.core.errors import DetrtError, needs_extra
 from detrt.core.files import require_output
 from detrt.datasets.coco import Dataset
-from detrt.datasets.labels import given_labels
-from detrt.export.naming import name_classes
-from detrt.export.preprocessing import find_preprocessing, reloaded
+from detrt.export.options import CheckpointOptions
 from detrt.families import ModelOptions
 from detrt.families.identify import family_named
-from detrt.families.loading import load_detector
 from detrt.training.options import TrainingOptions
 from detrt.training.results import EpochResult
 from detrt.video.sources import read_image
@@ -65,19 +62,16 @@ def finetune(arguments: FinetuneArguments) -> list[EpochResult]:
 
 def _load(arguments: FinetuneArguments, training: Dataset) -> tuple["LoadedModel", type["Learner"]]:
     """The model, with the preprocessing that suits the classes it knows, and its family's learner."""
-    settings = arguments.given(ModelOptions)
-    load = partial(load_detector, arguments.model, arguments.weights, arguments.allow_pickle)
-    loaded = load(**settings)
+    given = GivenModel(arguments.model, arguments.given(CheckpointOptions, ModelOptions), training)
+    loaded = given.loaded
     family = family_named(loaded.family)
     if family.learner is None:
         raise DetrtError(f"detrt cannot fine-tune a {family.title}. Train it with its own library, and export that.")
     learner_class = family.learner.load()
     learner_class.require_trainable(loaded)
 
-    name_classes(loaded, given_labels(arguments.labels), training.path)
     loaded.require_same_as_live(map(read_image, list(training.images.values())[:CHECK_IMAGES_FROM_DATA]))
     if known_classes := training.categories_of(loaded.labels):
         loaded.open_settings -= {"short_side", "stretch"}  # training adapts it to any size
-        found = find_preprocessing(loaded, load, settings, training, known_classes, None, must_detect=False)
-        loaded = reloaded(loaded, load, settings, found)
-    return loaded, learner_class
+        given.fit_preprocessing(training, known_classes, None, must_detect=False)
+    return given.loaded, learner_class

@@ -13,7 +13,7 @@ from detrt.api.models.stopwatch import stopwatch_for
 from detrt.api.verb import verb
 from detrt.core.cache import scratch_folder
 from detrt.core.errors import DetrtError
-from detrt.core.options import as_list
+from detrt.core.options import as_flags, as_list
 from detrt.core.progress import Pace
 from detrt.datasets.coco import load_if_labelled
 from detrt.datasets.sampling import evenly, paths_of, sampled
@@ -21,9 +21,8 @@ from detrt.datasets.split import MIN_FRAMES, split
 from detrt.evaluation.checks import CheckFailedError, warn_of_poor_fit
 from detrt.evaluation.verdict import held_out_frames
 from detrt.export.options import CanvasOptions, CheckpointOptions
-from detrt.export.settings import as_typed
 from detrt.families import ModelOptions
-from detrt.tuning.levers import Levers, as_flags
+from detrt.tuning.levers import Levers
 from detrt.tuning.options import Goal
 from detrt.tuning.report import describe, page
 from detrt.tuning.results import TuneResult
@@ -102,7 +101,7 @@ def _target_for(goal: Goal) -> tuple[str, bool]:
 def _export_flags(origin: Origin, target: str, levers: Levers) -> str:
     """What `detrt export` needs to make a variant, beside the user's own options and data."""
     preprocessing = {name: value for name, value in origin.found.items() if name not in levers}
-    flags = [as_typed(preprocessing), as_flags(levers)]
+    flags = [as_flags(preprocessing), as_flags(levers)]
     if "short_side" in levers:
         width, height = origin.canvas(levers)
         flags.append(f"--size {width}x{height}")

@@ -39,6 +39,7 @@ def verb(arguments: Callable[P, Arguments]) -> Callable[[Callable[[Arguments], O
         @functools.wraps(function)
         def public(*args: P.args, **keywords: P.kwargs) -> Outcome:
             try:
+                signature.bind_partial(*args, **keywords)  # names a typo, where `bind` would miss what it stood for
                 signature.bind(*args, **keywords)
             except TypeError as error:
                 raise TypeError(f"{function.__name__}() {error}") from None

@@ -26,7 +26,12 @@ from detrt.graph.model import load_model, manifest_of
 
 @dataclass(frozen=True)
 class Calibrated:
-    """An INT8 model that was not refused. Its text is the summary that `detrt calibrate` prints."""
+    """An INT8 model that was not refused. Its text is the summary that `detrt calibrate` prints.
+
+    Example:
+        calibrated = calibrate("model.onnx", "photos/")
+        print(calibrated.in_float, calibrated.judgement.verdict)
+    """
 
     model: bytes = field(repr=False)
     manifest: Manifest

@@ -1,8 +1,9 @@
 """How a frame is scaled onto a model's fixed canvas. Every size is (width, height) in pixels."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from detrt.core.errors import DetrtError
 
@@ -30,6 +31,12 @@ class ResizeRule:
     short_side: int = 800
     long_side: int = 1333
     stretch: Size | None = None  # for a model trained on frames stretched to this size
+
+    @classmethod
+    def from_dict(cls, fields: Mapping[str, Any]) -> "ResizeRule":
+        """From its JSON, in which a size is a list."""
+        stretch = fields["stretch"]
+        return replace(cls(**fields), stretch=stretch and tuple(stretch))
 
     @property
     def antialias(self) -> bool:

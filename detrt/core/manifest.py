@@ -19,6 +19,7 @@ INPUTS = ("image", "size")
 OUTPUTS = ("boxes", "scores", "classes", "count")
 PANOPTIC_OUTPUTS = ("winners", "areas")
 MASK_STRIDE = 4
+UNREAD_CALL = ".forward"  # ends the name of the assumption that a wrapper adds nothing, which no data can confirm
 
 
 def is_unnamed(label: str) -> bool:
@@ -71,6 +72,13 @@ class Panoptic:
 
 @dataclass(frozen=True)
 class Manifest:
+    """What an ONNX file says of its model. `export_onnx` returns it, and `Detector.manifest` holds it.
+
+    Example:
+        manifest = export_onnx("person.pth", "person.onnx")
+        print(manifest.canvas, manifest.confirmed, manifest.assumed)
+    """
+
     family: str
     source: str
     labels: tuple[str, ...]  # indexed by class id
@@ -95,7 +103,8 @@ class Manifest:
     @property
     def confirmed(self) -> bool:
         """Whether it passed its check, and whatever was assumed was then tried on labelled images."""
-        return self.checked and bool(self.accuracy or not self.assumed)
+        has_unread_call = any(name.endswith(UNREAD_CALL) for name in self.assumed)
+        return self.checked and not has_unread_call and bool(self.accuracy or not self.assumed)
 
     def to_dict(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **asdict(self)}
@@ -104,8 +113,7 @@ class Manifest:
     def from_dict(cls, data: Mapping[str, Any], path: Path) -> "Manifest":
         fields = without_version(data, FORMAT_VERSION, path)
         fields |= {name: tuple(fields[name]) for name in ("labels", "canvas", "mean", "std")}
-        stretch = fields["resize"]["stretch"]
-        fields["resize"] = ResizeRule(**{**fields["resize"], "stretch": stretch and tuple(stretch)})
+        fields["resize"] = ResizeRule.from_dict(fields["resize"])
         if fields.get("quantization"):
             fields["quantization"] = Quantization(**fields["quantization"])
         if panoptic := fields.get("panoptic"):

@@ -8,7 +8,7 @@ The command line, the Python API and TOML files all take it from there. This mod
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields
 from functools import cache
 from numbers import Real
@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 from detrt.core.canvas import Size
 from detrt.core.errors import DetrtError
+from detrt.core.kinds import as_kind, title_of
 from detrt.core.masking import remember_login
 
 File = str | Path
@@ -102,15 +103,23 @@ class Declared:
         """`value` as the program takes it. None stands for the default."""
         if value is None and self.default is not MISSING:
             return self.default
-        if self.option.repeated and isinstance(value, Iterator):  # such as a glob, which could be read only once
+        if isinstance(value, Iterator):  # such as a glob, which could be read only once
             return list(value)
         if isinstance(value, str):
             remember_login(value)
             value = self._parsed(value)
+        value = self._typed(value)
         allowed = self.option.allowed
         if allowed and not allowed.accepts(value):
             raise DetrtError(f"{self.flags[0]} is {show(value)}. {allowed.cure}")
         return value
+
+    def _typed(self, value: Any) -> Any:
+        try:
+            return as_kind(value, self.type)
+        except TypeError:
+            cure = f" {self.option.allowed.cure}" if self.option.allowed else ""
+            raise DetrtError(f"{self.flags[0]} is {value!r}, not {title_of(self.type)}.{cure}") from None
 
     def _parsed(self, text: str) -> Any:
         try:
@@ -167,6 +176,19 @@ def show(value: Any) -> str:
         return str(value)
     has_levels = bool(value) and isinstance(value[0], list | tuple)
     return ("/" if has_levels else ",").join(map(show, value))
+
+
+def as_flags(settings: Mapping[str, Any]) -> str:
+    """Flags and their values, as on a command line."""
+    words = []
+    for name, value in settings.items():
+        if value is True:
+            words.append(flag(name))
+        elif name == "stretch":
+            words.append(f"{flag(name)} {value[0]}x{value[1]}")
+        else:
+            words.append(f"{flag(name)} {show(value)}")
+    return " ".join(words)
 
 
 def parse_size(text: str) -> Size:

@@ -1,5 +1,6 @@
-"""Errors are written with the command line's flags. For a Python caller or a TOML file, they are reworded here."""
+"""Messages are written with the command line's flags. For a Python caller or a TOML file, they are reworded here."""
 
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -57,6 +58,8 @@ def in_keywords(text: str, group: type[Options]) -> str:
         if flag in options and options[flag].option.metavar:
             takes_no_value = next_word is not None and next_word.startswith("-")
             return options[flag].name + rest if takes_no_value else _as_keyword(options[flag], next_word)
+        if flag in options and next_word == "is":  # its value follows
+            return options[flag].name + rest
         if flag in options:
             return f"{options[flag].name}=True{rest}"
         if switch := options.get(flag.replace("--no-", "--", 1)):
@@ -75,3 +78,23 @@ def naming_keywords(group: type[Options]) -> Iterator[None]:
         if not _keeps_flags:
             error.args = tuple(in_keywords(part, group) if isinstance(part, str) else part for part in error.args)
         raise
+
+
+class _WarningRewording(logging.Handler):
+    """Rewords each warning before the caller's handlers get it. A logger's filter would not see its children's."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if not _keeps_flags and _COMMAND_OR_FLAG.search(message):
+            record.msg = in_keywords(message, Options)
+            record.args = ()
+        if logging.lastResort and self._is_alone(logging.getLogger(record.name)):  # Python prints only with no handler
+            logging.lastResort.handle(record)
+
+    def _is_alone(self, logger: logging.Logger) -> bool:
+        if any(handler is not self for handler in logger.handlers):
+            return False
+        return self._is_alone(logger.parent) if logger.parent and logger.propagate else True
+
+
+logging.getLogger("detrt").handlers.insert(0, _WarningRewording(logging.WARNING))

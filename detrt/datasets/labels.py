@@ -55,7 +55,8 @@ def _by_id(given: Labels) -> dict[int, str]:
         pairs = [pair for pair in given.items() if IGNORED not in pair]
     else:
         pairs = list(enumerate(name for name in given if name != IGNORED))
-    if pairs and isinstance(pairs[0][1], int):  # from name to id
+    has_ids_first = all(str(key).isdecimal() for key, _ in pairs)
+    if pairs and (isinstance(pairs[0][1], int) or not has_ids_first):  # from name to id
         pairs = [pair[::-1] for pair in pairs]
     if not all(str(key).isdecimal() and isinstance(name, str) and name.strip() for key, name in pairs):
         raise DetrtError("Each label must be a name that is not empty, and each id a whole number from 0.")
@@ -66,7 +67,7 @@ def _from_json(data: Any) -> Labels:
     if isinstance(data, list):
         return data
     if "categories" not in data:
-        return dict(data.get("id2label", data))
+        return dict(data.get("id2label") or data.get("label2id", data))
     names = {int(category["id"]): category["name"] for category in data["categories"]}
     # Roboflow lists the data set itself as category 0, with no boxes. It holds the background's place.
     parents = {category.get("supercategory") for category in data["categories"] if category["id"]}

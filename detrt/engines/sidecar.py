@@ -30,6 +30,13 @@ def _request_of_version_1(fields: dict[str, Any]) -> BuildRequest:
 
 @dataclass(frozen=True)
 class Sidecar:
+    """How an engine was built, with its manifest. `build_engine` returns it.
+
+    Example:
+        sidecar = build_engine("model.onnx")
+        print(sidecar.precision, sidecar.checked, sidecar.manifest.labels)
+    """
+
     manifest: Manifest
     model: str  # the ONNX file's name
     precision: str

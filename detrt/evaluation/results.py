@@ -76,6 +76,13 @@ class _OptionalEvaluationKeys(TypedDict, total=False):
 
 
 class EvaluateResult(ModelAccuracy, _OptionalEvaluationKeys):
+    """What `evaluate` returns.
+
+    Example:
+        result = evaluate("model.onnx", "instances.json")
+        print(result["ap"], result["classes"])
+    """
+
     images: int
 
 
@@ -158,6 +165,13 @@ class MachineFacts(TypedDict):
 
 
 class BenchResult(TypedDict):
+    """What `bench` returns.
+
+    Example:
+        for row in bench("model.onnx")["results"]:
+            print(row["precision"], row["frame_to_boxes_ms"]["p50"])
+    """
+
     machine: MachineFacts
     frame_size: tuple[int, int]
     fps: float | None

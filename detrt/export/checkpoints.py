@@ -4,7 +4,7 @@ import json
 import logging
 import pickle
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,11 +18,12 @@ from detrt.core.errors import DetrtError
 from detrt.core.files import require_file
 from detrt.export.saved import names_in, settings_in
 from detrt.export.settings import Choices
-from detrt.export.unpickling import Inert, load_safely
+from detrt.export.unpickling import load_safely
 
 log = logging.getLogger(__name__)
 
 State = dict[str, Tensor]
+Keys = tuple[str, ...]  # that lead to an entry of nested tables
 
 _USUAL_KEYS = ("model", "state_dict", "model_state_dict")
 _AVERAGED = re.compile(r"(?<![a-z])(ema|swa|averaged?)(?![a-z])", re.IGNORECASE)
@@ -69,36 +70,81 @@ def _load(path: Path, allow_pickle: bool) -> Any:
         raise DetrtError(f"{path} is truncated or is not a checkpoint. Copy or save it again.") from error
 
 
-def read_checkpoint(path: Path, choices: Choices, arguments: Sequence[str], allow_pickle: bool = False) -> Checkpoint:
-    """`arguments` are patterns for the families' own settings, which are sought at any depth."""
+def read_checkpoint(
+    path: Path, choices: Choices, arguments: Sequence[str], landmarks: str, allow_pickle: bool = False
+) -> Checkpoint:
+    """`arguments` are patterns for the families' own settings, and `landmarks` is one for their tensors' names."""
     require_file(path)
     content = _load(path, allow_pickle)
-    found = dict(_models_in(content))
+    entries = dict(_entries_in(content))
+    _warn_of_unnamed_averages(entries, path.name)
+    found = {keys: entry for keys, entry in entries.items() if _is_module(entry) or _holds_tensors(entry)}
+    if not found:
+        what = f"the entries {', '.join(map(str, list(content)[:8]))}" if isinstance(content, Mapping) else "no table"
+        raise DetrtError(f"{path} has {what}, but no state dict. Save one: torch.save(model.state_dict(), FILE)")
+
     names = names_in(content, path.name)
     saved = settings_in(content, arguments)
     for keys in found:  # a table that holds a model may hold its configuration too
         if len(keys) > 1:
             saved |= settings_in(content.get(keys[0]), arguments)
 
-    tables = {keys: table for keys, table in found.items() if isinstance(table, Mapping)}
-    modules = {".".join(keys): module for keys, module in found.items() if _is_pickled_model(module)}
-    if modules and (not tables or modules.keys() & _USUAL_KEYS):
-        model = modules[choose_model(list(modules), path.name, choices)]
+    detectors = {keys: model for keys, model in found.items() if _prefixes_of(_tensor_names(model), landmarks)}
+    tables = {keys: table for keys, table in found.items() if not _is_module(table)}
+    if tables and detectors.keys() <= tables.keys():  # any module is a loss or the like
+        return Checkpoint(_merged(tables), saved, names)
+    if detectors:
+        model = _choose_entry(detectors, path.name, choices)
+    else:  # the largest, which a later error describes
+        model = max(found.values(), key=lambda module: len(list(_tensor_names(module))))
+    if isinstance(model, nn.Module):
         return Checkpoint(model.state_dict(), saved, names, model)
-    if found and not tables:
+    if _is_module(model):
         raise _needs_pickle(path)
-    if not tables:
-        what = f"the entries {', '.join(map(str, list(content)[:8]))}" if isinstance(content, Mapping) else "no table"
-        raise DetrtError(f"{path} has {what}, but no state dict. Save one: torch.save(model.state_dict(), FILE)")
-    return Checkpoint(_merged(tables), saved, names)
+    return Checkpoint(_merged({(): model}), saved, names)
 
 
-def _is_pickled_model(content: Any) -> bool:
-    """A loss may be pickled beside a model, but has no parameters."""
-    return isinstance(content, nn.Module) and next(content.parameters(), None) is not None
+def _is_module(content: Any) -> bool:
+    """Whether it is a pickled module, or the stand-in that the safe loader makes for one."""
+    return "_modules" in getattr(content, "__dict__", ())
 
 
-def _merged(tables: Mapping[tuple[str, ...], Mapping[Any, Any]]) -> State:
+def _tensor_names(model: Any) -> Iterator[str]:
+    """Those of a state dict, or the parameters of a module."""
+    if not _is_module(model):
+        yield from map(str, model if isinstance(model, Mapping) else ())
+        return
+    yield from vars(model).get("_parameters", ())
+    for name, child in model._modules.items():
+        yield from (f"{name}.{inner}" for inner in _tensor_names(child))
+
+
+def _choose_entry(models: Mapping[Keys, Any], source: str, choices: Choices) -> Any:
+    """One of a file's modules and state dicts. It may hold several models in turn, which are then named after it."""
+    by_prefix = {".".join(keys): model for keys, model in models.items()}
+    prefixes = list(by_prefix)
+    prefix = choose_model(prefixes, source, choices)
+    if len(prefixes) > 1:
+        choices.entry = _short_names(prefixes)[prefixes.index(prefix)] + "."
+    return by_prefix[prefix]
+
+
+def _warn_of_unnamed_averages(entries: Mapping[Keys, Any], source: str) -> None:
+    """torch_ema and its kin save a list of parameters, with neither their names nor the buffers."""
+    for keys, entry in entries.items():
+        place = ".".join(keys)
+        is_tensor_list = isinstance(entry, list | tuple) and any(isinstance(item, Tensor) for item in entry[:1])
+        if is_tensor_list and (_AVERAGED.search(place) or "shadow" in place):
+            log.warning(
+                "%s holds averaged weights in %s, but as a list with no names, so they are left out. "
+                "To export them, copy them into the model, as torch_ema's copy_to does, and save its state dict.",
+                source,
+                place,
+            )
+            return
+
+
+def _merged(tables: Mapping[Keys, Mapping[Any, Any]]) -> State:
     """The tensors of every state dict. If there are several, the keys that lead to each become its prefix."""
     state = {}
     for keys, table in tables.items():
@@ -121,14 +167,16 @@ def _holds_tensors(content: Any) -> bool:
     return any(isinstance(value, Tensor) and "." in str(name) for name, value in content.items())
 
 
-def _models_in(content: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """Each state dict and each pickled model, with the keys that lead to it."""
-    is_unloaded_model = isinstance(content, Inert) and "_modules" in vars(content)
-    if isinstance(content, nn.Module) or is_unloaded_model or _holds_tensors(content):
+def _entries_in(content: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:
+    """What the nested tables hold, with the keys that lead to it. A state dict is one entry."""
+    is_model = _is_module(content) or _holds_tensors(content)
+    if not is_model and keys and _AVERAGED.search(keys[-1]) and not isinstance(content, dict):
+        content = getattr(content, "__dict__", content)  # an averaging object, with the model as an attribute
+    if is_model or not isinstance(content, dict):
         yield keys, content
-    elif isinstance(content, dict) and len(keys) < _MAX_NESTING:
+    elif len(keys) < _MAX_NESTING:
         for key, inner in content.items():
-            yield from _models_in(inner, (*keys, str(key)))
+            yield from _entries_in(inner, (*keys, str(key)))
 
 
 def _short_names(prefixes: Sequence[str]) -> list[str]:
@@ -141,22 +189,41 @@ def _short_names(prefixes: Sequence[str]) -> list[str]:
     return [".".join(each) or "model" for each in parts]
 
 
+def _likeliest(names: Sequence[str]) -> str | None:
+    """The averaged one, which is the one that training code evaluates. `ema.ema_model` beats `ema.online_model`."""
+    averaged = max(names, key=lambda name: len(_AVERAGED.findall(name)))
+    if _AVERAGED.search(averaged):
+        return averaged
+    return next((key for key in _USUAL_KEYS if key in names), None)
+
+
+def _overlap(name: str, key: str) -> bool:
+    """Whether they name the same model, or one names what holds the other."""
+    return f"{name}.".startswith(f"{key}.") or key.startswith(f"{name}.")
+
+
 def choose_model(prefixes: Sequence[str], source: str, choices: Choices) -> str:
-    """The one that --weights-key names, else the averaged one, which is the one that training code evaluates."""
+    """The one that --weights-key names, else the likeliest."""
     if len(prefixes) == 1:
         return prefixes[0]
-    by_name = dict(zip(_short_names(prefixes), prefixes, strict=True))
-    holds = f"{source} holds several models: {', '.join(by_name)}."
-    name = choices.given("weights_key", choices.assumed.get("weights_key"))
+    names = [choices.entry + name for name in _short_names(prefixes)]
+    by_name = dict(zip(names, prefixes, strict=True))
+    holds = f"{source} holds several models: {', '.join(names)}."
+    key = choices.assumed.get("weights_key", choices.given("weights_key"))
+    if key in by_name:
+        return by_name[key]
+    fitting = [name for name in names if key is None or _overlap(name, key)]
+    if not fitting:
+        raise DetrtError(f"--weights-key is {key}, but {holds} Choose one of those.")
+    if len(fitting) == 1:
+        return by_name[fitting[0]]
+
+    name = _likeliest(fitting)
     if name is None:
-        likely = [*filter(_AVERAGED.search, by_name), *(key for key in _USUAL_KEYS if key in by_name)]
-        if not likely:
-            raise DetrtError(f"{holds} Choose one with --weights-key.")
-        name = choices.assumed["weights_key"] = likely[0]
-        choices.other_models = [other for other in by_name if other != name]
-        log.warning("%s Using %s; --weights-key chooses another.", holds, name)
-    if name not in by_name:
-        raise DetrtError(f"--weights-key is {name}, but {holds} Choose one of those.")
+        raise DetrtError(f"{holds} Choose one with --weights-key.")
+    choices.assumed["weights_key"] = name
+    choices.other_models += [other for other in fitting if other != name]
+    log.warning("%s Using %s; --weights-key chooses another.", holds, name)
     return by_name[name]
 
 
@@ -167,14 +234,29 @@ def renamed(state: Mapping[str, Tensor], rules: Mapping[str, str]) -> State:
     return result
 
 
+def _prefixes_of(tensor_names: Iterable[str], landmarks: str) -> list[str]:
+    """One for each detector that has these tensors."""
+    matches = (re.match(rf"((?:[^.]+\.)*?)(?:{landmarks})", name) for name in tensor_names)
+    return list(dict.fromkeys(match[1] for match in matches if match))
+
+
+def _with_masks_applied(state: State) -> State:
+    """`torch.nn.utils.prune` keeps a pruned `weight` as `weight_orig` and `weight_mask`."""
+    result = dict(state)
+    for name in state:
+        stem = name.removesuffix("_mask")
+        if stem != name and f"{stem}_orig" in state:
+            result[stem] = result.pop(f"{stem}_orig") * result.pop(name)
+    return result
+
+
 def without_prefix(state: Mapping[str, Tensor], landmarks: str, source: str, choices: Choices) -> State:
     """The tensors of the model that `choices` picks, without the prefix that wrappers add to them.
 
     `landmarks` is a pattern for the start of some of their names.
     """
     state = renamed(state, {r"\b_orig_mod\.": ""})  # torch.compile may wrap a part of the model, too
-    matches = (re.match(rf"((?:[^.]+\.)*?)(?:{landmarks})", name) for name in state)
-    prefixes = list(dict.fromkeys(match[1] for match in matches if match)) or [""]
+    prefixes = _prefixes_of(state, landmarks) or [""]
     prefix = choose_model(prefixes, source, choices)
     inner = tuple(other for other in prefixes if other != prefix and other.startswith(prefix))
     own = {
@@ -184,7 +266,7 @@ def without_prefix(state: Mapping[str, Tensor], landmarks: str, source: str, cho
     }
     if len(prefixes) == 1 and len(own) < len(state):
         log.info("Leaving out %d tensor(s) that lie outside the model at %r.", len(state) - len(own), prefix)
-    return own
+    return _with_masks_applied(own)
 
 
 def shape_of(state: Mapping[str, Tensor], name: str, source: str) -> tuple[int, ...]:

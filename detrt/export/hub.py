@@ -14,6 +14,7 @@ from detrt.core.canvas import ResizeRule, Size
 from detrt.core.errors import DetrtError
 from detrt.core.manifest import reading
 
+WEIGHTS_FILES = ("model.safetensors", "pytorch_model.bin")
 STANDARD_RESIZE = ResizeRule("detr")  # as transformers' image processors round and filter, at their default size
 
 # Mirrors of the Hub advise a timeout of decades, which overflows in the HTTP library. A day serves as well.
@@ -64,8 +65,9 @@ def read_configuration(repo: str | Path, *, refresh: bool = True) -> dict[str, A
 
 
 def weights(repo: str | Path) -> Path:
-    if path := fetch(repo, "model.safetensors") or fetch(repo, "pytorch_model.bin"):
-        return path
+    for name in WEIGHTS_FILES:
+        if path := fetch(repo, name):
+            return path
     raise DetrtError(f"{repo} holds no model.safetensors or pytorch_model.bin. Pass the weights with --weights.")
 
 

@@ -1,14 +1,17 @@
 """What every family needs to take the user's live model, and to call it as its owner would."""
 
+import copy
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import prune
 
 from detrt.core.errors import DetrtError
+from detrt.core.manifest import UNREAD_CALL
 from detrt.export.settings import Choices
 
 log = logging.getLogger(__name__)
@@ -22,6 +25,40 @@ def unwrapped(model: Any) -> nn.Module:
         return unwrapped(model.module)
     is_compiled = "_orig_mod" in dict(model.named_children())
     return unwrapped(model._orig_mod) if is_compiled else model
+
+
+def settle_pruning(model: nn.Module) -> None:
+    """Applies the masks of `torch.nn.utils.prune` for good, which leaves plain layers."""
+    for part in model.modules():
+        for hook in list(part._forward_pre_hooks.values()):
+            if isinstance(hook, prune.BasePruningMethod):
+                prune.remove(part, hook._tensor_name)
+
+
+def plain_copy(model: nn.Module) -> nn.Module:
+    """A deep copy, with any pruning settled."""
+    attributes = (value for part in model.modules() for value in vars(part).values())
+    computed = [value for value in attributes if isinstance(value, Tensor) and not value.is_leaf]
+    copies = {id(tensor): tensor.detach().clone() for tensor in computed}  # PyTorch refuses to copy these itself
+    try:
+        result = copy.deepcopy(model, copies)
+    except Exception as error:  # whatever the user's own attributes raise
+        raise DetrtError(
+            f"The {type(model).__name__} cannot be copied ({error}). "
+            "Export its weights: torch.save(model.state_dict(), FILE)"
+        ) from error
+    settle_pruning(result)
+    return result
+
+
+@contextmanager
+def noting_calls(model: nn.Module) -> Iterator[list[nn.Module]]:
+    """Gives a list, to which each part of `model` is added when it is called."""
+    called: list[nn.Module] = []
+    with ExitStack() as hooks:
+        for part in model.modules():
+            hooks.enter_context(part.register_forward_pre_hook(lambda module, _: called.append(module)))
+        yield called
 
 
 def refuse_torchscript(model: nn.Module) -> None:
@@ -55,8 +92,8 @@ def note_unchecked_wrapper(model: nn.Module, choices: Choices) -> None:
     has_forward = "forward" in vars(model) or type(model).forward is not nn.Module.forward
     if has_forward:
         name = type(model).__name__
-        log.warning("detrt cannot call the %s, or read its result, so whatever its forward adds is left out.", name)
-        choices.assumed[f"{name}.forward"] = "adds nothing"
+        log.warning("detrt cannot follow a call of the %s through the detector, so what it adds is left out.", name)
+        choices.assumed[name + UNREAD_CALL] = "adds nothing"
 
 
 def refuse_own_steps(model: nn.Module, evidence: str) -> DetrtError:

@@ -17,13 +17,13 @@ import numpy as np
 from detrt.core.canvas import Size, round_canvas
 from detrt.core.detections import Detections, size_of
 from detrt.core.errors import DetrtError
-from detrt.core.options import show
+from detrt.core.manifest import UNREAD_CALL
+from detrt.core.options import as_flags, show
 from detrt.core.progress import Pace
 from detrt.datasets.coco import Dataset
 from detrt.datasets.sampling import evenly
 from detrt.evaluation.checks import CheckFailedError, quietly
 from detrt.evaluation.precision import Scored, difference
-from detrt.export.settings import as_typed
 from detrt.video.sources import read_image
 
 if TYPE_CHECKING:
@@ -152,12 +152,12 @@ class PreprocessingSearch:
 
     def _detect(self, flags: Flags, images: Sequence[Any]) -> list[Detections]:
         if self._pace.due():
-            log.info("  trying %s", as_typed(flags) or "the assumed settings")
+            log.info("  trying %s", as_flags(flags) or "the assumed settings")
         try:
             with quietly():
                 loaded = self._load(flags)
         except DetrtError as error:  # the model cannot take these
-            log.debug("%s: %s", as_typed(flags), error)
+            log.debug("%s: %s", as_flags(flags), error)
             nothing = Detections(np.zeros((0, 4), np.float32), np.zeros(0, np.float32), np.zeros(0, np.int32))
             return [nothing] * len(images)
         found = []
@@ -255,7 +255,7 @@ def find_preprocessing(
     if found:
         log.warning(
             "Using %s, which raises the AP on %d images from %.1f to %.1f. Without --data, give that yourself.",
-            as_typed(found),
+            as_flags(found),
             min(len(search.images), _DECIDING_IMAGES),
             search.ap({}),
             search.ap(found),
@@ -272,7 +272,8 @@ def reloaded(loaded: "LoadedModel", load: Callable[..., "LoadedModel"], given: F
     with quietly():
         better = load(**given | found)
     better.labels = loaded.labels
-    better.assumed = {**better.assumed, **{name: show(value) for name, value in found.items()}}
+    unread_calls = {name: value for name, value in loaded.assumed.items() if name.endswith(UNREAD_CALL)}
+    better.assumed = {**better.assumed, **unread_calls, **{name: show(value) for name, value in found.items()}}
     return better
 
 

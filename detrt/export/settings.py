@@ -11,22 +11,9 @@ from detrt.core.canvas import ResizeRule
 from detrt.core.errors import DetrtError
 from detrt.core.options import Options, declared, flag, show
 from detrt.export.colours import IMAGENET_MEAN, IMAGENET_STD, Colours
-from detrt.export.saved import IMAGE_SIZE_KEY, LABELS_KEY, STRETCH_KEY
+from detrt.export.saved import IMAGE_SIZE_KEY, LABELS_KEY, STRAY_SIZE_KEY, STRETCH_KEY
 
 log = logging.getLogger(__name__)
-
-
-def as_typed(settings: Mapping[str, Any]) -> str:
-    """Flags and their values, as on a command line."""
-    words = []
-    for name, value in settings.items():
-        if value is True:
-            words.append(flag(name))
-        elif name == "stretch":
-            words.append(f"{flag(name)} {value[0]}x{value[1]}")
-        else:
-            words.append(f"{flag(name)} {show(value)}")
-    return " ".join(words)
 
 
 class Choices:
@@ -41,6 +28,7 @@ class Choices:
         self.assumed: dict[str, str] = {}
         self.is_published = False  # whether these are the makers' own weights, whose training is known
         self.other_models: list[str] = []  # in the same file, by their --weights-key
+        self.entry = ""  # the start of every --weights-key, once one of a file's entries is chosen
         self._expected: set[str] = set()  # what the model or its processor implies, but training code may have changed
 
     @property
@@ -72,6 +60,8 @@ class Choices:
         """A saved value as its flag would take it, so text is parsed."""
         if name not in declared(self._group):
             return value
+        if isinstance(value, int | float) and declared(self._group)[name].option.parse:  # a list of one number
+            value = str(value)
         try:
             return getattr(self._group(**{name: value}), name)
         except DetrtError as error:
@@ -151,12 +141,12 @@ class Choices:
         """Also names the sides that the saved configuration does not settle."""
         short_side = self.stored("short_side", "min_size")
         long_side = self.stored("long_side", "max_size")
-        if short_side:  # training may draw from several, and torchvision tests with the last
-            rule = replace(rule, short_side=int(np.ravel(short_side)[-1]))
-        elif image_size := self.saved.get(IMAGE_SIZE_KEY):
+        if short_side:
+            rule = replace(rule, short_side=short_side)
+        elif image_size := self.saved.get(IMAGE_SIZE_KEY) or self.saved.get(STRAY_SIZE_KEY):
             rule = rule.with_short_side(int(np.min(image_size)))
         if long_side:
-            rule = replace(rule, long_side=int(np.ravel(long_side)[-1]))
+            rule = replace(rule, long_side=long_side)
         return rule, {name for name, side in (("short_side", short_side), ("long_side", long_side)) if not side}
 
     def report(self) -> None:

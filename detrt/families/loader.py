@@ -11,7 +11,7 @@ from torch import nn
 
 from detrt.core.errors import DetrtError
 from detrt.export import hub
-from detrt.export.checkpoints import Checkpoint, State, read_checkpoint, without_prefix
+from detrt.export.checkpoints import Checkpoint, State, choose_model, read_checkpoint, without_prefix
 from detrt.export.loaded import LoadedModel
 from detrt.export.settings import Choices
 from detrt.families.family import Family
@@ -41,7 +41,8 @@ class Loader(ABC):
     def from_pretrained(self, repo: str | Path) -> LoadedModel:
         """From a Hub id, or a folder that transformers saved. `choices` holds its configuration."""
         weights = hub.weights(repo)
-        return self.from_checkpoint(read_checkpoint(weights, self.choices, self.family.saved_arguments))
+        checkpoint = read_checkpoint(weights, self.choices, self.family.saved_arguments, self.family.landmarks)
+        return self.from_checkpoint(checkpoint)
 
     def from_live(self, model: nn.Module, detector: nn.Module, weights: Checkpoint | None) -> LoadedModel:
         """From the user's `model`, which is `detector` or wraps it. It may be changed only if there are `weights`."""
@@ -53,9 +54,20 @@ class Loader(ABC):
         """The model's tensors, without any wrapper's prefix."""
         return without_prefix(state, self.family.landmarks, self.source, self.choices)
 
-    def find_detector(self, model: nn.Module) -> nn.Module:
-        """The detector inside whatever the user wrapped it in."""
-        return model
+    def is_detector(self, part: nn.Module) -> bool:
+        """Whether this part of a live model is the detector itself. By default, the whole model is."""
+        return True
+
+    def find_detector(self, model: nn.Module, *, gets_weights: bool) -> nn.Module:
+        """The detector inside whatever the user wrapped it in. If it `gets_weights`, the choice is among those."""
+        detectors: dict[str, nn.Module] = {}
+        for name, part in model.named_modules():
+            prefix = f"{name}." if name else ""
+            if not prefix.startswith(tuple(detectors)) and self.is_detector(part):
+                detectors[prefix] = part
+        if gets_weights or not detectors:
+            return next(iter(detectors.values()), model)
+        return detectors[choose_model(list(detectors), f"The {type(model).__name__}", self.choices)]
 
     def count_classes(self, state: State) -> int | None:
         """The `num_classes` that its library needs to build a model for these tensors, if they tell."""

@@ -35,6 +35,7 @@ def load_detector(
     loaded.assumed = choices.assumed
     loaded.open_settings = choices.open_settings
     loaded.other_models = choices.other_models
-    if weights and not has_names(loaded.labels):
-        loaded.labels = named_by_checkpoint(loaded.labels, loaded.saved_names, Path(weights), loaded.has_background)
+    if (weights or kind == "folder") and not has_names(loaded.labels):
+        file = Path(weights) if weights else Path(model, "model.safetensors")  # names may lie beside it
+        loaded.labels = named_by_checkpoint(loaded.labels, loaded.saved_names, file, loaded.has_background)
     return loaded

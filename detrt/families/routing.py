@@ -1,6 +1,5 @@
 """Takes each kind of MODEL to the loader of its family."""
 
-import copy
 import json
 import logging
 from pathlib import Path
@@ -28,6 +27,7 @@ log = logging.getLogger(__name__)
 
 # A checkpoint is searched before its family is known.
 _SAVED_ARGUMENTS = [pattern for family in FAMILIES for pattern in family.saved_arguments]
+_LANDMARKS = "|".join(family.landmarks for family in FAMILIES)
 
 
 def load(kind: ModelKind, model: Any, weights: Path | None, allow_pickle: bool, choices: Choices) -> LoadedModel:
@@ -35,7 +35,7 @@ def load(kind: ModelKind, model: Any, weights: Path | None, allow_pickle: bool, 
     if weights is None:
         source = Path(model).name if kind == "folder" else str(model)
         return _route(kind, model, None, source, choices)
-    checkpoint = read_checkpoint(weights, choices, _SAVED_ARGUMENTS, allow_pickle=allow_pickle)
+    checkpoint = read_checkpoint(weights, choices, _SAVED_ARGUMENTS, _LANDMARKS, allow_pickle=allow_pickle)
     _add_neighbouring_configuration(checkpoint, weights, choices)
     loaded = _route(kind, model, checkpoint, weights.name, choices)
     loaded.take_labels(dict(enumerate(choices.saved.get(LABELS_KEY, ()))))
@@ -70,15 +70,26 @@ def _add_neighbouring_configuration(checkpoint: Checkpoint, path: Path, choices:
 
     model_type = content.get("model_type") if isinstance(content, dict) else None
     family = family_of_model_type(model_type) if model_type else None
-    if family is None:
-        settings = settings_in(content, _SAVED_ARGUMENTS)
-    else:
+    settings = settings_in(content, _SAVED_ARGUMENTS)
+    names = names_in(content, neighbour.name)
+    if family:
         loader = _loader(family, path.name, choices)
-        if path.suffix == ".pth" or not loader.is_saved_by_transformers(checkpoint.state):
-            return  # it describes another model
-        settings = loader.settings_of(hub.read_configuration(path.parent))
+        if loader.is_saved_by_transformers(checkpoint.state):
+            settings |= loader.settings_of(hub.read_configuration(path.parent))
+        elif "transformers_version" in content or not family.recognises(checkpoint.state):
+            log.warning("%s describes another model than %s, so nothing is read from it.", neighbour, path.name)
+            return
+        if names and _has_other_weights(path):
+            log.warning("%s is that of other weights, so its class names are not given to %s.", neighbour, path.name)
+            names = {}
     checkpoint.saved = settings | checkpoint.saved
-    checkpoint.names |= names_in(content, neighbour.name)
+    checkpoint.names |= names
+
+
+def _has_other_weights(checkpoint: Path) -> bool:
+    """Whether it lies in a folder that transformers saved, and is not the model that was saved there."""
+    has_own = any(checkpoint.with_name(name).is_file() for name in hub.WEIGHTS_FILES)
+    return has_own and checkpoint.name not in hub.WEIGHTS_FILES
 
 
 def _route(kind: ModelKind, model: Any, checkpoint: Checkpoint | None, source: str, choices: Choices) -> LoadedModel:
@@ -97,7 +108,7 @@ def _route(kind: ModelKind, model: Any, checkpoint: Checkpoint | None, source: s
         classes = _count_classes(checkpoint, source, choices) if checkpoint else None
         model = live.unwrapped(call_factory(model, classes)).eval()
     elif checkpoint:
-        model = copy.deepcopy(live.unwrapped(model))  # the caller's keeps its weights
+        model = live.plain_copy(live.unwrapped(model))  # the caller's keeps its weights
     return _from_live(model, checkpoint, source if checkpoint else None, choices)
 
 
@@ -161,6 +172,7 @@ def _from_pretrained(repo: str | Path, checkpoint: Checkpoint | None, source: st
     choices.is_published = repo in family.hub_aliases.values()
     loaded = loader.from_pretrained(repo)
     loaded.take_labels(configuration.get("id2label"))
+    loaded.saved_names = names_in(configuration, "config.json")
     return loaded
 
 
@@ -170,7 +182,7 @@ def _from_live(model: Any, weights: Checkpoint | None, source: str | None, choic
     class_name = type(model).__name__
     family = family_of_tensors(model.state_dict(), class_name)  # a relative may hold a plain detector inside it
     loader = _loader(family, class_name, choices)
-    detector = loader.find_detector(model)
+    detector = loader.find_detector(model, gets_weights=weights is not None)
     live.refuse_torchscript(detector)
     loader.source = source or type(detector).__name__
     if weights:

@@ -61,7 +61,11 @@ class _OptionalFindings(TypedDict, total=False):
 
 
 class InspectResult(_OptionalFindings):
-    """What `detrt inspect --json` writes."""
+    """What `detrt inspect --json` writes.
+
+    Example:
+        print(inspect("model.onnx")["classes"])
+    """
 
     model: str
     manifest: dict[str, Any]

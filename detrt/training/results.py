@@ -4,7 +4,12 @@ from typing import TypedDict
 
 
 class EpochResult(TypedDict):
-    """The model after one epoch. Epoch 0 is before any training, and has no loss."""
+    """The model after one epoch. Epoch 0 is before any training, and has no loss.
+
+    Example:
+        for epoch in finetune("detr-resnet-50", "instances.json", "parts.pth"):
+            print(epoch["epoch"], epoch["ap"])
+    """
 
     epoch: int
     loss: float | None

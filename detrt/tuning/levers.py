@@ -27,10 +27,6 @@ class UnusableError(DetrtError):
     """A lever cannot go that far on this model."""
 
 
-def as_flags(levers: Levers) -> str:
-    return " ".join(f"--{name.replace('_', '-')} {value:g}" for name, value in levers.items())
-
-
 def in_order(levers: Levers) -> dict[str, float]:
     """As they apply: the size, the family's own, the final NMS, and then those that are fitted."""
     own = sorted(levers.keys() - {"short_side", "nms_iou", *FITTED})

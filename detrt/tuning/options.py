@@ -5,9 +5,9 @@ from typing import Annotated
 
 from detrt.calibration.options import TARGETS, TargetOptions, VerdictOptions
 from detrt.core.errors import DetrtError
-from detrt.core.options import Allowed, Option, Options, Paths, one_of, positive
+from detrt.core.options import Allowed, Option, Options, Paths, as_flags, one_of, positive
 from detrt.datasets.options import SamplingOptions
-from detrt.tuning.levers import FITTED, Levers, as_flags
+from detrt.tuning.levers import FITTED, Levers
 
 _SAVED_SHARE = positive(0.9)
 _CHANNELS = Allowed(lambda value: value >= 8 and value % 8 == 0, "Give a multiple of 8.")

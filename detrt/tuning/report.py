@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from pathlib import Path
 
+from detrt.core.options import as_flags
 from detrt.evaluation.results import ApChange
 from detrt.evaluation.verdict import Judgement
 from detrt.tuning.estimates import Estimate
-from detrt.tuning.levers import Levers, as_flags
+from detrt.tuning.levers import Levers
 from detrt.tuning.options import Goal
 from detrt.tuning.results import HeldOutResult, SettingResult, SpeedResult, TrialResult, TuneResult
 from detrt.tuning.search import Effect, Search

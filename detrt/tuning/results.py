@@ -47,6 +47,13 @@ class TrialResult(TypedDict):
 
 
 class TuneResult(TypedDict):
+    """What `tune` returns.
+
+    Example:
+        result = tune("person.pth", "instances.json", "tuned.onnx")
+        print(result["chosen"], result["report"])
+    """
+
     model: str
     max_drop: float | None
     max_latency: float | None

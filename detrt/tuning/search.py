@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeVar
 
 from detrt.core.detections import Detections
+from detrt.core.options import as_flags
 from detrt.tuning.estimates import Estimate, smoothed
-from detrt.tuning.levers import INT8, SIZE, Ladders, Levers, UnusableError, as_flags, in_order
+from detrt.tuning.levers import INT8, SIZE, Ladders, Levers, UnusableError, in_order
 
 log = logging.getLogger(__name__)
 

@@ -9,14 +9,13 @@ import onnx
 from detrt.core.cache import cached
 from detrt.core.errors import DetrtError
 from detrt.core.files import sha256
-from detrt.core.options import as_list
+from detrt.core.options import as_flags, as_list
 from detrt.datasets.coco import Dataset
 from detrt.datasets.sampling import paths_of, sampled
 from detrt.datasets.split import MIN_FRAMES, split
 from detrt.evaluation.verdict import Baseline, held_out_frames
 from detrt.graph.integrity import sealed
 from detrt.graph.model import load_model
-from detrt.tuning.levers import as_flags
 from detrt.tuning.options import ShrinkOptions
 from detrt.tuning.shrinker import Shrinker
 

@@ -18,6 +18,7 @@ from detrt.core.detections import Image
 from detrt.core.errors import DetrtError
 from detrt.core.files import sha256
 from detrt.core.manifest import Manifest
+from detrt.core.options import as_flags
 from detrt.evaluation.latency import PairedTiming, Stopwatch
 from detrt.evaluation.passes import batches_of, from_stored, to_stored
 from detrt.evaluation.together import detect_together
@@ -27,7 +28,7 @@ from detrt.graph.model import load_model
 from detrt.runtime.cpu.session import usable_cores
 from detrt.tuning.estimates import Estimate
 from detrt.tuning.judging import Detected, estimated_loss
-from detrt.tuning.levers import Levers, UnusableError, as_flags
+from detrt.tuning.levers import Levers, UnusableError
 from detrt.tuning.search import OutOfTimeError, Trial
 from detrt.tuning.shrinker import Shrinker
 

@@ -11,7 +11,12 @@ DEFAULT_RATE = 30.0  # frames per second, for a source that states none
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """A picture from a source, as `Detector.stream` gives it. `image` is uint8 [height, width, 3] in BGR order."""
+    """A picture from a source, as `Detector.stream` gives it. `image` is uint8 [height, width, 3] in BGR order.
+
+    Example:
+        for frame, found in detect.stream("yard.mp4"):
+            print(frame.index, frame.time, frame.image.shape, len(found))
+    """
 
     image: Image = field(repr=False)
     source: str

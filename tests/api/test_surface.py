@@ -2,15 +2,17 @@
 
 import inspect
 import pydoc
+import re
 import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import detrt
-from detrt.api.arguments import BuildArguments, ExportArguments, InspectArguments
+from detrt.api.arguments import BuildArguments, DetectorScope, ExportArguments, InspectArguments
 from detrt.core.wording import in_keywords
 
 VERBS = ["bench", "build_engine", "calibrate", "evaluate", "export_onnx", "finetune", "inspect", "tune"]
@@ -34,6 +36,58 @@ def test_each_keyword_is_spelt_out_and_typed_and_a_typo_is_named(name):
     required = ["a" for each in parameters if each.default is each.empty]
     with pytest.raises(TypeError, match="unexpected keyword argument 'max_drp'"):
         function(*required, max_drp=1)
+    with pytest.raises(TypeError, match="unexpected keyword argument 'modle'"):
+        function(modle="a")
+
+
+def test_the_results_types_are_public_and_everything_has_an_example():
+    assert {"Manifest", "Sidecar", "Calibrated"} <= set(dir(detrt))
+    assert all(f"\n    {name} " in "\n" + inspect.cleandoc(detrt.__doc__) for name in VERBS)
+    names = ["Frame", "Manifest", "Sidecar", "Calibrated", *(name for name in dir(detrt) if name.endswith("Result"))]
+    assert [name for name in names if "Example:" not in getattr(detrt, name).__doc__] == []
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: detrt.export_onnx("a.pth", "a.onnx", size=640), "size is 640, not a pair (width, height)."),
+        (lambda: detrt.export_onnx("a.pth", "a.onnx", size=(640,)), "size is (640,), not a pair"),
+        (lambda: detrt.export_onnx("a.pth", "a.onnx", dilation="False"), "dilation is 'False', not True or False."),
+        (lambda: detrt.export_onnx("a.pth", None), "path is None, not a path."),
+        (lambda: detrt.calibrate("a.onnx", "photos", frames=20.5), "frames is 20.5, not a whole number."),
+        (lambda: detrt.bench("a.onnx", streams=1.5), "streams is 1.5, not a whole number."),
+        (lambda: detrt.bench("a.onnx", precision=3), "precision is 3, not a list of names."),
+        (lambda: detrt.inspect("a.onnx", "a.jpg", point=5), "point is 5, not a list of numbers."),
+        (lambda: detrt.Detector("a.onnx", conf="0.5"), "conf is '0.5', not a number."),
+        (lambda: detrt.Detector("a.onnx", like=(1, 2, 3)), "like is (1, 2, 3), not a pair"),
+        (lambda: detrt.Detector("a.onnx", like=(0, 0)), "like is 0,0. Give sides of 1 or more."),
+        (lambda: detrt.Detector("a.onnx", classes=1.5), "classes is 1.5, not text or a whole number"),
+    ],
+)
+def test_a_value_of_the_wrong_type_is_named(call, message):
+    with pytest.raises(detrt.DetrtError, match=f"^{re.escape(message)}"):
+        call()
+
+
+def test_numpys_values_and_whole_floats_are_taken_as_plain_ones():
+    arguments = ExportArguments("a.pth", "a.onnx", size=(640.0, np.int64(480)), mean=np.full(3, 0.5))
+    assert repr((arguments.size, arguments.mean)) == "((640, 480), [0.5, 0.5, 0.5])"
+
+
+def test_a_detectors_arguments_are_converted_and_its_conf_stays_checked(tiny_onnx):
+    with detrt.Detector(tiny_onnx, conf=None, classes=np.int64(1), backend="cpu") as detect:
+        with pytest.raises(detrt.DetrtError, match=r"^conf is 5\. Keep it between 0 and 1"):
+            detect.conf = 5
+        assert detect.conf == 0.5
+    assert DetectorScope(like="640x480").like == (640, 480)
+
+
+@pytest.mark.parametrize("setup", ["pass", "logging.basicConfig(format='%(message)s')"])
+def test_a_warning_names_the_keyword_and_is_printed_once(setup):
+    warn = "logging.getLogger('detrt.export').warning('Add %s.', '--channel-order bgr')"
+    script = f"import logging, detrt.api.arguments, detrt.api.verb; {setup}; {warn}"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stderr == 'Add channel_order="bgr".\n'
 
 
 @pytest.mark.skipif(not find_spec("mypy"), reason="mypy is not installed")

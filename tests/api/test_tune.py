@@ -12,6 +12,7 @@ import pytest
 from detrt import DetrtError, build_engine, evaluate, export_onnx, tune
 from detrt.calibration.network import Network
 from detrt.core.errors import EngineError
+from detrt.core.options import as_flags
 from detrt.evaluation.latency import PairedTiming, Stopwatch
 from detrt.evaluation.verdict import Baseline
 from detrt.graph.model import load_model, manifest_of
@@ -80,7 +81,7 @@ def test_the_report_stands_alone_and_the_front_is_kept(tuned):
     page = tuned.path.with_suffix(".html").read_text()
     assert "data:image/svg+xml" in page
     assert "http" not in page
-    assert re.search(f"{levers.as_flags(tuned.result['chosen'])}[^<]* .chosen.", page)
+    assert re.search(f"{as_flags(tuned.result['chosen'])}[^<]* .chosen.", page)
     front = [trial["levers"] for trial in tuned.result["trials"] if trial["on_front"]]
     kept = sorted(tuned.path.with_name("front").iterdir(), key=lambda path: (len(path.name), path.name))
     assert [load_model(path)[1].levers for path in kept] == front
@@ -196,6 +197,6 @@ def test_a_variant_that_cannot_run_is_left_out_and_the_rest_are_tried(
     caplog.set_level(logging.INFO, "detrt")
     monkeypatch.setattr(trials, "detect_together", failing)
     result = tune(tiny_onnx, labelled, tmp_path / "a.onnx", frames=64, target="tensorrt", max_drop=3)
-    assert re.search("Left out: .*--pyramid-channels.*no tactic fits", caplog.text)
+    assert re.search("Left out: .*pyramid.channels.*no tactic fits", caplog.text)
     assert ({"INT8", "channels"} <= set(result["levers"]), "pyramid" in result["levers"]) == (True, False)
     assert (tmp_path / "a.onnx").exists()

@@ -1,6 +1,8 @@
 """Models that were trained on other pixels than the standard ones: the flags, and the search that finds them."""
 
 import json
+from dataclasses import replace
+from functools import partial
 
 import cv2
 import numpy as np
@@ -11,7 +13,7 @@ from detrt import DetrtError, export_onnx, finetune
 from detrt.api.models.origin import Origin
 from detrt.core.files import SAMPLE_PHOTO
 from detrt.datasets.coco import Dataset
-from detrt.export.preprocessing import find_preprocessing
+from detrt.export.preprocessing import find_preprocessing, reloaded
 from detrt.families.loading import load_detector
 from detrt.runtime.backend import detect_each
 from detrt.runtime.cpu.backend import CpuBackend
@@ -97,14 +99,24 @@ def test_the_better_of_two_models_in_a_file_is_found(tiny_model, data, tmp_path)
 def test_what_is_found_is_in_the_graph(tiny_model, data, tmp_path, caplog):
     model = trained_with(tiny_model, normalise="twice", channel_order="bgr")
     manifest = export_onnx(model, tmp_path / "a.onnx", size=(160, 128), data=data)
-    assert "Using --normalise twice --channel-order bgr, which raises the AP" in caplog.text
-    assert (manifest.confirmed, manifest.assumed) == (True, {"normalise": "twice", "channel_order": "bgr"})
+    assert 'Using normalise="twice" channel_order="bgr", which raises the AP' in caplog.text
+    assert manifest.confirmed
+    assert manifest.assumed == {"normalise": "twice", "pixel_range": "1", "channel_order": "bgr"}
     assert manifest.accuracy["ap50"] > 70
 
     frames = [shapes.scene(seed)[0] for seed in range(3)]
     model.register_forward_pre_hook(lambda _, inputs: ([model.transform.normalize(inputs[0][0].flip(0))],))
     expected = [oracles.torchvision_detections(model, frame) for frame in frames]
     oracles.assert_same_detections(expected, detect_each(CpuBackend(tmp_path / "a.onnx"), frames), 30, at_least=8)
+
+
+def test_data_does_not_confirm_a_call_that_could_not_be_read(tiny_model):
+    loaded = load_detector(tiny_model)
+    loaded.assumed["Wrapper.forward"] = "adds nothing"
+    better = reloaded(loaded, partial(load_detector, tiny_model), {}, {"channel_order": "bgr"})
+    manifest = replace(better.manifest((160, 128), 1, 30), checked=True, accuracy={"ap": 60.0})
+    assert not manifest.confirmed
+    assert replace(manifest, assumed={"channel_order": "bgr"}).confirmed
 
 
 def test_portrait_data_gets_a_portrait_canvas(tiny_model, tmp_path):

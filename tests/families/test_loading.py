@@ -19,7 +19,11 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
 
 from detrt import DetrtError
+from detrt.core.canvas import ResizeRule
 from detrt.export.checkpoints import renamed
+from detrt.export.saved import settings_in
+from detrt.export.settings import Choices
+from detrt.families import ModelOptions
 from detrt.families.loading import load_detector
 from tests.support import oracles, shapes, zoo
 
@@ -99,7 +103,7 @@ def test_what_the_weights_do_not_hold_is_listed_as_assumed(model, saved):
     assert loaded.labels == ["background", "class_1", "class_2", "class_3", "class_4"]
     assert {"short_side": "800", "eps": "1e-05", "aspect_ratios": "0.5,1,2"}.items() <= loaded.assumed.items()
     assert loaded.assumed["anchor_sizes"] == "/".join(["32,64,128,256,512"] * 3)
-    assert not load_detector(model).assumed
+    assert set(load_detector(model).assumed) == {"normalise", "pixel_range", "channel_order"}
 
 
 def test_anchors_with_no_standard_must_be_given_and_must_fit(saved):
@@ -204,10 +208,72 @@ def test_averaged_weights_beside_raw_ones_are_named_and_chosen(saved, caplog, wr
     raw, averaged = shapes.untrained(), shapes.untrained()
     path = saved(wrap(raw.state_dict(), averaged.state_dict()))
     assert_holds(load_detector("tests.support.shapes:untrained", path), averaged)
-    assert caplog.text.count(f"several models: {raw_key}, {averaged_key}. Using {averaged_key}; --weights-key") == 1
+    assert caplog.text.count(f"several models: {raw_key}, {averaged_key}. Using {averaged_key}; weights_key") == 1
     assert_holds(load_detector("tests.support.shapes:untrained", path, weights_key=raw_key), raw)
     with pytest.raises(DetrtError, match="--weights-key is best, but"):
         load_detector("tests.support.shapes:untrained", path, weights_key="best")
+
+
+FACTORY = "tests.support.shapes:untrained"
+
+
+def like_ema_pytorch(raw, averaged):
+    return prefixed("online_model.", raw.state_dict()) | prefixed("ema_model.", averaged.state_dict())
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda raw, ema: {"model": raw.state_dict(), "ema": ema},
+        lambda raw, ema: {"model": raw, "ema": ema.state_dict(), "loss": torch.nn.Linear(1, 1)},
+        lambda raw, ema: {"model": raw.state_dict(), "ema": types.SimpleNamespace(ema=ema, decay=0.9)},
+        lambda raw, ema: {"model": raw.state_dict(), "ema": like_ema_pytorch(raw, ema)},
+        lambda raw, ema: {"model": raw, "ema": like_ema_pytorch(raw, ema)},
+    ],
+    ids=["module", "table", "object", "ema-pytorch", "ema-pytorch beside a module"],
+)
+def test_averaged_weights_are_chosen_among_modules_and_tables_alike(saved, caplog, wrap):
+    raw, averaged = shapes.untrained(), shapes.untrained()
+    path = saved(wrap(raw, averaged))
+    assert_holds(load_detector(FACTORY, path, allow_pickle=True), averaged)
+    assert "several models: model, ema" in caplog.text
+    assert_holds(load_detector(FACTORY, path, allow_pickle=True, weights_key="ema"), averaged)
+    assert_holds(load_detector(FACTORY, path, allow_pickle=True, weights_key="model"), raw)
+
+
+def test_averaged_weights_that_cannot_be_read_are_not_passed_over_in_silence(saved, caplog):
+    raw = shapes.untrained()
+    with pytest.raises(DetrtError, match="--allow-pickle"):
+        load_detector(FACTORY, saved({"model": raw.state_dict(), "ema": raw}))
+    shadow = {"decay": 0.99, "shadow_params": [each.data + 1 for each in raw.parameters()]}
+    assert_holds(load_detector(FACTORY, saved({"model": raw.state_dict(), "ema": shadow})), raw)
+    assert "averaged weights in ema.shadow_params, but as a list with no names" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("configuration", "sides", "is_assumed"),
+    [
+        ({"filter": {"min_size": 32}, "img_size": 640}, (640, 1066), True),
+        ({"filter": {"min_size": 64, "max_size": 96}}, (64, 107), True),
+        ({"eval": {"min_size": 32}, "model": {"min_size": 480, "max_size": 700}}, (480, 700), False),
+        ({"min_size": 480, "max_size": 600, "min_size_test": 640, "max_size_test": 900}, (640, 900), False),
+        ({"min_size": "480", "max_size": "None"}, (480, 1333), False),
+    ],
+)
+def test_which_saved_size_is_the_frames(configuration, sides, is_assumed):
+    choices = Choices(ModelOptions())
+    choices.learn(settings_in({"config": configuration}, ()))
+    rule = choices.resize(ResizeRule("torchvision"), certain=False)
+    assert ((rule.short_side, rule.long_side), "short_side" in choices.assumed) == (sides, is_assumed)
+
+
+def test_saved_settings_that_a_factorys_model_lacks_are_named(saved, caplog):
+    model = shapes.untrained()
+    same = {"min_size": model.transform.min_size, "image_std": model.transform.image_std}
+    load_detector(FACTORY, saved({"model": model.state_dict(), "config": same}))
+    assert not caplog.text
+    load_detector(FACTORY, saved({"model": model.state_dict(), "config": {"min_size": 320, "image_mean": [0.5] * 3}}))
+    assert "saved with min_size 320, image_mean 0.5,0.5,0.5, but the model" in caplog.text
 
 
 NAMES = ["ant", "bee", "猫", "dog"]
@@ -235,6 +301,8 @@ def like_omegaconf(value, module):
         {"label_dict": {name: index for index, name in enumerate(NAMES, 1)}},
         {"labels": ["train", "val"], "categories": [{"id": i, "name": name} for i, name in enumerate(NAMES, 1)]},
         {"args": argparse.Namespace(class_names=NAMES)},
+        {"label2id": {name: str(index) for index, name in enumerate(NAMES, 1)}},
+        {"label_map": {name: str(index) for index, name in enumerate(NAMES, 1)}},
     ],
 )
 def test_names_inside_the_file(model, saved, more):

@@ -4,23 +4,21 @@ import logging
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import onnx
 
 from detrt.api.export import export_onnx
+from detrt.api.given_model import GivenModel
 from detrt.api.models.backends import is_engine
 from detrt.calibration.network import Network
 from detrt.core.canvas import Size, round_canvas
 from detrt.core.errors import DetrtError
 from detrt.core.options import flag
 from detrt.datasets.coco import Dataset
-from detrt.datasets.labels import given_labels, named_by_data
+from detrt.datasets.labels import named_by_data
 from detrt.evaluation.checks import quietly
-from detrt.export.naming import name_classes
-from detrt.export.preprocessing import find_preprocessing
 from detrt.families.identify import family_named
 from detrt.families.loading import load_detector
 from detrt.families.names import classify
@@ -83,13 +81,11 @@ class Origin:
             export_onnx(self._model, self.path, check=check, **options | self.found)
 
     def _find_preprocessing(self, options: dict[str, Any], labelled: Dataset) -> dict[str, Any]:
-        load = partial(load_detector, self._model)
         with quietly():  # the export says all this
-            loaded = load(**self._settings)
-            name_classes(loaded, given_labels(options.get("labels")), labelled.path)
-            categories = labelled.category_ids(loaded.labels)
+            given = GivenModel(self._model, self._settings | {"labels": options.get("labels")}, labelled)
+            categories = labelled.category_ids(given.loaded.labels)
         canvas = round_canvas(options["size"]) if options.get("size") else None
-        return find_preprocessing(loaded, load, self._settings, labelled, categories, canvas)
+        return given.fit_preprocessing(labelled, categories, canvas)
 
     def _name_classes_after(self, data: Path) -> None:
         graph, manifest = load_model(self.path)

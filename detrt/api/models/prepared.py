@@ -46,8 +46,7 @@ def _hub_model(name: str) -> tuple[ResizeRule, str]:
     head = Path(facts["head"])
     if head.is_file() and (revision := head.read_text()) != facts["revision"]:  # a newer one has been fetched
         facts = json.loads(cached("hub.json", (key, revision), note).read_bytes())
-    stretch = facts["rule"].pop("stretch")
-    return ResizeRule(**facts["rule"], stretch=stretch and tuple(stretch)), facts["revision"]
+    return ResizeRule.from_dict(facts["rule"]), facts["revision"]
 
 
 def named_model(name: str) -> tuple[ResizeRule, Callable[[Size], Path]]:

@@ -1,6 +1,5 @@
 """Loads a DETR of transformers or of the original repository."""
 
-import copy
 import logging
 import re
 from collections.abc import Mapping
@@ -13,7 +12,7 @@ from torch import Tensor, nn
 from detrt.export import hub
 from detrt.export.checkpoints import Checkpoint, State, renamed
 from detrt.export.colours import Colours
-from detrt.export.live import evaluating, for_model, note_unchecked_wrapper, refuse_own_steps
+from detrt.export.live import evaluating, for_model, note_unchecked_wrapper, noting_calls, plain_copy, refuse_own_steps
 from detrt.export.loaded import LoadedModel
 from detrt.families.detr.loaded import LoadedDetr, LoadedPanopticDetr
 from detrt.families.detr.mask_head import PanopticDetr
@@ -33,8 +32,8 @@ class DetrLoader(Loader):
             state = renamed(state, {r"\b(bbox_attention|mask_head)\.": r"detr.\1."})
         return super().own_tensors(state)
 
-    def find_detector(self, model: nn.Module) -> nn.Module:
-        return next((part for part in model.modules() if _HEADS & dict(part.named_children()).keys()), model)
+    def is_detector(self, part: nn.Module) -> bool:
+        return any(name in _HEADS for name, _ in part.named_children())
 
     def count_classes(self, state: State) -> int | None:
         """Without the no-object slot."""
@@ -73,23 +72,23 @@ class DetrLoader(Loader):
 
         is_the_checks_reference = is_transformers and detector is model and not weights
         if not is_the_checks_reference:
-            self._require_same_outputs(model, loaded)
+            self._require_same_outputs(model, detector, loaded)
         if weights:  # the live model has other weights, and perhaps other classes
             return self.from_checkpoint(weights)
         loaded.source = self.source
         loaded.take_labels(configuration.get("id2label"))
         if is_transformers:
-            loaded.original = copy.deepcopy(detector).cpu().float().eval()
+            loaded.original = plain_copy(detector).cpu().float().eval()
         return loaded
 
-    def _require_same_outputs(self, model: nn.Module, loaded: LoadedDetr) -> None:
+    def _require_same_outputs(self, model: nn.Module, detector: nn.Module, loaded: LoadedDetr) -> None:
         """Compares every query's scores and box, so the frame need not show anything."""
         ours = loaded.model
         pixels = torch.randn(1, 3, _PROBE_HEIGHT, _PROBE_WIDTH, generator=torch.Generator().manual_seed(0))
-        with evaluating(model), evaluating(ours):
+        with evaluating(model), evaluating(ours), noting_calls(detector) as called:
             result = _call(model, pixels.flip(1) if loaded.took_bgr else pixels)
             logits, boxes = ours.predict(pixels, torch.tensor([[_PROBE_WIDTH, _PROBE_HEIGHT]]))
-        if result is None:
+        if result is None or not called:  # a wrapper that holds several may call another
             note_unchecked_wrapper(model, self.choices)
             return
 

@@ -163,7 +163,7 @@ def _config(state: State, source: str, choices: Choices, norm_each_layer: bool) 
 def _box_format(choices: Choices) -> str:
     if choices.is_training_known:
         return str(choices.known("box_format", BOX_FORMAT_KEY) or "cxcywh")
-    return str(choices.pick("box_format", "cxcywh"))
+    return str(choices.pick("box_format", "cxcywh", BOX_FORMAT_KEY))  # a plain `box_format` is that of the labels
 
 
 def _panoptic(config: DetrConfig, source: str, choices: Choices) -> Panoptic:

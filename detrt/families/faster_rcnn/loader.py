@@ -1,8 +1,10 @@
 """Loads a torchvision Faster R-CNN."""
 
-import copy
+import logging
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from torch import nn
 from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.anchor_utils import AnchorGenerator
@@ -13,14 +15,18 @@ from torchvision.ops import FrozenBatchNorm2d, MultiScaleRoIAlign
 
 from detrt.core.canvas import ResizeRule
 from detrt.core.errors import DetrtError
+from detrt.core.options import show
 from detrt.export.checkpoints import Checkpoint, State, load_strictly, renamed
 from detrt.export.colours import Colours
+from detrt.export.live import plain_copy, settle_pruning
 from detrt.export.loaded import LoadedModel
 from detrt.export.saved import LABELS_KEY, STRETCH_KEY
 from detrt.families.faster_rcnn.loaded import LoadedFasterRCNN
 from detrt.families.faster_rcnn.own_call import OwnCall, standard_transform
 from detrt.families.faster_rcnn.weights import CLASS_WEIGHTS, OLD_NAMES, build_faster_rcnn
 from detrt.families.loader import Loader
+
+log = logging.getLogger(__name__)
 
 # Attributes that later releases of torchvision added, with the values that keep the earlier behaviour.
 _ADDED_LATER: dict[type, dict[str, Any]] = {
@@ -31,9 +37,16 @@ _ADDED_LATER: dict[type, dict[str, Any]] = {
 }
 
 
+def _are_close(saved: Any, own: Any) -> bool:
+    try:
+        return bool(np.allclose(saved, own, atol=1e-4))
+    except (TypeError, ValueError):  # a checkpoint may hold anything under these names
+        return False
+
+
 class FasterRCNNLoader(Loader):
-    def find_detector(self, model: nn.Module) -> nn.Module:
-        return next((part for part in model.modules() if isinstance(part, FasterRCNN)), model)
+    def is_detector(self, part: nn.Module) -> bool:
+        return isinstance(part, FasterRCNN)
 
     def count_classes(self, state: State) -> int | None:
         """With the background."""
@@ -52,7 +65,7 @@ class FasterRCNNLoader(Loader):
         loaded = LoadedFasterRCNN(model, self.source)
         loaded.architecture = architecture
         own_colours = Colours(loaded.mean, loaded.std)
-        loaded.take_colours(self.choices.colours(own_colours, stated=self.choices.has_image_processor))
+        loaded.take_colours(self.choices.colours(own_colours, stated=False))
         return loaded
 
     def from_live(self, model: nn.Module, detector: nn.Module, weights: Checkpoint | None) -> LoadedModel:
@@ -72,15 +85,36 @@ class FasterRCNNLoader(Loader):
             own_call = OwnCall(model, detector, self.choices)
             rule = own_call.rule
             colours = own_call.colours
+            if weights:
+                self._warn_of_other_transform(detector, rule, weights.saved)
 
-        ours = copy.deepcopy(detector).cpu().float()  # the caller's keeps its device, precision and mode
+        ours = plain_copy(detector).cpu().float()  # the caller's keeps its device, precision and mode
         ours.transform = standard_transform(self.choices.resize(rule, certain=True), colours)
         self._apply_given_limits(ours)
         loaded = LoadedFasterRCNN(ours, self.source)
-        loaded.take_colours(self.choices.colours(colours, stated=True))
+        loaded.take_colours(self.choices.colours(colours, stated=False))  # it does not know its data loader
         if not self.choices.is_published:  # nothing was patched on a published model
             loaded.own_call = own_call
         return loaded
+
+    def _warn_of_other_transform(self, model: FasterRCNN, rule: ResizeRule, saved: Mapping[str, Any]) -> None:
+        """The object's sizes and normalisation stand, though the checkpoint may have been trained with others."""
+        own: dict[str, Any] = {}
+        if not (self.choices.given("short_side") or self.choices.given("stretch")):
+            own["min_size"] = rule.short_side
+            if not self.choices.given("long_side"):
+                own["max_size"] = rule.long_side
+        own["image_mean"] = list(map(float, model.transform.image_mean))
+        own["image_std"] = list(map(float, model.transform.image_std))
+        differing = [name for name, value in own.items() if name in saved and not _are_close(saved[name], value)]
+        if differing:
+            log.warning(
+                "%s was saved with %s, but the model that it is loaded into has %s, which is used. "
+                "If the saved values are right, build the model with them.",
+                self.source,
+                ", ".join(f"{name} {show(saved[name])}" for name in differing),
+                ", ".join(f"{name} {show(own[name])}" for name in differing),
+            )
 
     def _apply_given_limits(self, model: FasterRCNN) -> None:
         given = self.choices.given
@@ -95,6 +129,7 @@ class FasterRCNNLoader(Loader):
     def _load_weights(self, model: FasterRCNN, weights: Checkpoint) -> None:
         """The weights decide the number of classes. A fine-tuned checkpoint also brings the limits that it had."""
         state = renamed(self.own_tensors(weights.state), OLD_NAMES)
+        settle_pruning(model)
         heads = model.roi_heads
         classes = self.count_classes(state)
         if classes and type(heads.box_predictor) is FastRCNNPredictor:

@@ -79,6 +79,12 @@ class OwnCall:
             self._find_convention()
             self.colours = self._measure_colours()
             self._require_standard_pixels()
+        if self.colours.bgr and choices.given("channel_order") is None:
+            log.warning(
+                "The %s reverses a frame's channels, and is assumed to take RGB. "
+                "If it takes OpenCV's frames, which are BGR, add --channel-order bgr.",
+                type(self._model).__name__,
+            )
 
     def _backbone_input(self, image: Tensor) -> Tensor | None:
         """[3, H, W], or None if the call does not get so far."""

@@ -85,6 +85,38 @@ def test_a_processor_with_unequal_limits_gives_its_own_sizes(tmp_path):
                 assert loaded.resize.fitted(frame, loaded.canvas_for(like)) == expected
 
 
+@pytest.fixture(scope="module")
+def shallow():
+    return small_detr(backbone_config=transformers.ResNetConfig(depths=[1] * 4))
+
+
+def test_the_labels_box_format_and_settings_saved_as_text(shallow, tmp_path):
+    settings = {"box_format": "coco", "dilation": "False", "pre_norm": "false", "nheads": "4"}
+    torch.save({"state_dict": shallow.state_dict(), "hyper_parameters": settings}, tmp_path / "a.ckpt")
+    loaded = load_detector(tmp_path / "a.ckpt")
+    assert_same_outputs(loaded, shallow)
+    assert (loaded.assumed["box_format"], "dilation" in loaded.assumed) == ("cxcywh", False)
+
+
+def test_a_configuration_beside_a_pth_file_is_read(shallow, tmp_path, caplog):
+    torch.save(shallow.state_dict(), path := tmp_path / "a.pth")
+    (tmp_path / "config.json").write_text(json.dumps(shallow.config.to_dict() | {"img_size": 320}))
+    loaded = load_detector(path)
+    assert_same_outputs(loaded, shallow)
+    assert (list(loaded.labels), loaded.resize.short_side) == (list(LABELS.values()), 320)
+    (tmp_path / "model.safetensors").touch()
+    assert load_detector(path).labels[0] == "class_0"
+    assert "config.json is that of other weights" in caplog.text
+
+
+def test_a_names_file_in_a_saved_folder(shallow, tmp_path):
+    safetensors.torch.save_file(shallow.state_dict(), tmp_path / "model.safetensors")
+    unnamed = {"id2label": {index: f"LABEL_{index}" for index in LABELS}, "label2id": None}
+    (tmp_path / "config.json").write_text(json.dumps(shallow.config.to_dict() | unnamed))
+    (tmp_path / "labels.txt").write_text("x\ny\nz\n")
+    assert list(load_detector(tmp_path).labels) == ["x", "y", "z"]
+
+
 def test_transformers_own_resnet_101_inside_lightning(tmp_path):
     model = small_detr(backbone_config=transformers.ResNetConfig(depths=[3, 4, 23, 3], out_features=["stage4"]))
     torch.save(

@@ -81,7 +81,7 @@ def test_no_detections_is_inconclusive_and_the_live_model_is_left_alone(tiny_mod
     manifest = export_onnx(model, tmp_path / "model.onnx")
     assert not manifest.checked
     assert manifest == CpuBackend(tmp_path / "model.onnx").manifest
-    assert "--check IMAGES" in caplog.text
+    assert "check=IMAGES" in caplog.text
     assert model.training
 
 
