@@ -115,7 +115,8 @@ def test_under_nohup_a_hang_up_changes_nothing(tiny_onnx, tmp_path):
 @pytest.mark.parametrize("stops", [["SIGINT"], ["SIGTERM"], ["SIGHUP", "SIGHUP", "SIGTERM"]], ids="+".join)
 def test_an_interrupted_run_leaves_playable_outputs(tiny_onnx, tmp_path, stops):
     arguments = ["run", tiny_onnx, write_video(tmp_path / "long.mp4", 1500), "--backend", "cpu"]
-    with subprocess.Popen([*COMMAND, *arguments, "-o", "out.mp4", "-o", "out.jsonl"], cwd=tmp_path) as child:
+    command = ["env", "--default-signal=INT,HUP", *COMMAND]  # the tests may run in the background, or under nohup
+    with subprocess.Popen([*command, *arguments, "-o", "out.mp4", "-o", "out.jsonl"], cwd=tmp_path) as child:
         wait_for_lines(child, tmp_path)
         for stop in stops:
             child.send_signal(signal.Signals[stop])

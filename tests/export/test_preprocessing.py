@@ -75,7 +75,7 @@ def test_stretching_is_found(tiny_model, tmp_path):
     examples = []
     for seed in range(10):  # the shapes have their learnt proportions only in a square
         image, xyxy, classes = shapes.scene(8100 + seed, (128, 128))
-        examples.append((cv2.resize(image, (640, 128)), xyxy * [5, 1, 5, 1], classes))
+        examples.append((cv2.resize(image, (1280, 128)), xyxy * [10, 1, 10, 1], classes))
     data = write_coco(tmp_path, examples)
     assert search(tiny_model, data) == {"stretch": (128, 128)}
     with pytest.raises(DetrtError, match="finds next to nothing"):
