@@ -80,5 +80,5 @@ def _round(layer: Layer, seen: Observed, factors: Mapping[str, Floats]) -> Round
     input_factors = factors.get(layer.input, np.ones_like(seen.mean))
     covariance = seen.covariance
     if covariance is not None:
-        covariance = covariance / np.outer(input_factors, input_factors)
+        covariance = (covariance / np.outer(input_factors, input_factors)).astype(np.float32, copy=False)
     return round_layer(equalised(layer, factors), seen.mean / input_factors, covariance)

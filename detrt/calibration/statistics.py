@@ -74,7 +74,8 @@ class Observed:
     def covariance(self) -> Floats | None:
         if self._products is None:
             return None
-        return self._products / np.float32(max(self.count, 1)) - np.outer(self.mean, self.mean)
+        covariance = self._products / np.float32(max(self.count, 1)) - np.outer(self.mean, self.mean)
+        return covariance.astype(np.float32, copy=False)
 
     def distribution(self) -> ValueDistribution:
         """The values that were seen, other than zero."""

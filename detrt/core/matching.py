@@ -134,7 +134,8 @@ def compare(
     for reference, candidate in pairs:
         floor = tolerance.min_score
         if len(reference) == len(candidate) == limit:  # near-ties for the last place may fall either way
-            floor = max(floor, min(reference.confidence.min(), candidate.confidence.min()) + 1e-3)
+            lowest = min(reference.confidence.min(), candidate.confidence.min())
+            floor = max(floor, float(lowest + 1e-3))
         partner = match(reference, candidate, tolerance)
         needed = reference.confidence > floor
         found = needed & (partner >= 0)

@@ -10,7 +10,6 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields
-from functools import cache
 from numbers import Real
 from pathlib import Path
 from typing import Any, TypeVar
@@ -128,7 +127,6 @@ class Declared:
             raise DetrtError(f"{self.flags[0]} is {text}. {error}") from None
 
 
-@cache
 def declared(group: type["Options"]) -> dict[str, Declared]:
     """Its options by name: its own first, and then those of its bases."""
     by_name = {field.name: field for field in fields(group)}

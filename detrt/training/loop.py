@@ -57,7 +57,7 @@ class Loop:
         """Trains for epoch `number`, from 1, and returns its mean loss."""
         random = np.random.default_rng([self.plan.seed, number])
         torch.manual_seed(int(random.integers(2**62)))
-        examples = [self.examples[index] for index in random.permutation(len(self.examples))]
+        examples = [self.examples[index] for index in random.permutation(len(self.examples)).tolist()]
         flipped = ((random.random(len(examples)) < 0.5) & bool(self.plan.mirror)).tolist()
         steps = math.ceil(len(examples) / self.plan.train_batch)
         total = 0.0
