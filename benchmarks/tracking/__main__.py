@@ -50,11 +50,20 @@ def scores(clip: Clip, found: Sequence[Detections], start: int = 0) -> np.ndarra
     return np.array([figures["ap"], figures["hota"]])
 
 
+def jitter(found: Sequence[Detections]) -> float:
+    """By how many pixels a box's edge strays from halfway between its last and next places, on average."""
+    boxes = [dict(zip(each.tracker_id.tolist(), each.xyxy, strict=True)) if len(each) else {} for each in found]
+    strays = []
+    for last, now, following in zip(boxes, boxes[1:], boxes[2:], strict=False):
+        strays += [now[id_] - (last[id_] + following[id_]) / 2 for id_ in last.keys() & now.keys() & following.keys()]
+    return float(np.abs(strays).mean())
+
+
 def describe(clip: Clip, found: Sequence[Detections]) -> str:
     """detrt's settings were chosen on the first half of each clip."""
     whole = scores(clip, found)
     late = scores(clip, found, len(found) // 2)
-    return "AP {:.1f}, HOTA {:.1f}; second half {:.1f}, {:.1f}".format(*whole, *late)
+    return "AP {:.1f}, HOTA {:.1f}; second half {:.1f}, {:.1f}; jitter {:.2f}".format(*whole, *late, jitter(found))
 
 
 def tracked_by_us(clip: Clip, **options: object) -> tuple[list[Detections], float]:
