@@ -2,9 +2,10 @@
 
 from collections import deque
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from detrt.runtime.pipeline import Result
 from detrt.tracking.flow import carry_back
@@ -80,9 +81,9 @@ class LookAhead:
         time = np.full(len(estimates), frame.picture.time)
         self._past += _Past(**vars(estimates), number=number, time=time)
 
-    def _progress(self, time: ArrayLike, now: float) -> NDArray[np.float64]:
-        """From 0 at the last detection, and before it, to 1 at this one."""
-        since = np.subtract(time, self._last_detection)
+    def _progress(self, time: Any, now: float) -> Any:
+        """From 0 at the last detection, and before it, to 1 at this one. It takes one time or an array."""
+        since = time - self._last_detection
         return np.clip(since / max(now - self._last_detection, 1e-6), 0, 1)
 
     def _correct_known(self, now: float, before: Tracks, after: Tracks) -> None:
