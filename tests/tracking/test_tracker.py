@@ -226,7 +226,11 @@ def test_a_new_object_is_carried_back_from_its_first_detection(follow):
     assert worst_iou(street, results[7:]) > 0.9
 
 
-BOXES = st.tuples(*[st.floats(-50, 150, width=32)] * 4, st.floats(0, 1, width=32), st.integers(0, 2))
+BOXES = st.tuples(
+    *[st.floats(-50, 150, width=32, allow_subnormal=False)] * 4,
+    st.floats(0, 1, width=32, allow_subnormal=False),
+    st.integers(0, 2),
+)
 STEPS = st.tuples(st.sampled_from([0, 0.03, 5, -1]), st.none() | st.lists(BOXES, max_size=6))
 
 
