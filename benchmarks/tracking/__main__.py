@@ -66,12 +66,12 @@ def describe(clip: Clip, found: Sequence[Detections]) -> str:
     return "AP {:.1f}, HOTA {:.1f}; second half {:.1f}, {:.1f}; jitter {:.2f}".format(*whole, *late, jitter(found))
 
 
-def tracked_by_us(clip: Clip, **options: object) -> tuple[list[Detections], float]:
+def tracked_by_us(clip: Clip, conf: float = 0.5, **options: object) -> tuple[list[Detections], float]:
     """The tracks, and the number of frames for each detection."""
     backend = clip.replay(DEARER_THAN_CARRYING)
     with (
         mock.patch("detrt.api.models.backends.open_backend", return_value=backend),
-        Detector("none.onnx", classes=[PERSON], backend="cpu") as detect,
+        Detector("none.onnx", conf, classes=[PERSON], backend="cpu") as detect,
     ):
         results = [(frame.detected, found) for frame, found in detect.stream(clip.video, **options)]
     detected, found = zip(*results, strict=True)
@@ -81,6 +81,8 @@ def tracked_by_us(clip: Clip, **options: object) -> tuple[list[Detections], floa
 def compare_trackers(clip: Clip) -> None:
     for name, floor in itertools.product(peers.TRACKERS, peers.FLOORS):
         print(f"  {name:9} given detections over {floor}: {describe(clip, peers.on_every_frame(name, clip, floor))}")
+    found, _ = tracked_by_us(clip, peers.FLOORS[-1], track=True, look_ahead=False)
+    print(f"  detrt --conf {peers.FLOORS[-1]} --no-look-ahead: {describe(clip, found)}")
 
 
 def compare_accuracy(clip: Clip) -> None:
