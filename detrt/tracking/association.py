@@ -66,8 +66,9 @@ def sightings_in(found: Detections, picture: Picture, conf: float) -> Sightings:
     # In these matrices a row is the better detection, and a column the worse.
     same_class = class_id[:, None] == class_id
     most_overlap = np.where(same_class, DUPLICATE_IOU, OTHER_CLASS_DUPLICATE_IOU)
-    is_duplicate = np.triu(overlaps(box, box) > most_overlap, 1).any(0)
-    nesting = np.interp(containment(box, box), [PART_CONTAINMENT, 1], [0, 1]).astype(np.float32)
+    iou = overlaps(box)
+    is_duplicate = np.triu(iou > most_overlap, 1).any(0)
+    nesting = np.interp(containment(box, iou), [PART_CONTAINMENT, 1], [0, 1]).astype(np.float32)
     nesting = np.triu(nesting * same_class * ~is_duplicate[:, None], 1)
     score = score - PART_PENALTY * (nesting * (score[:, None] - score)).max(0, initial=0)
 
@@ -107,8 +108,8 @@ def newcomers(seen: Sightings, matched: NDArray[np.intp], conf: float) -> Sighti
     is_free = ~is_matched & (seen.score >= conf)
     is_better = np.triu(np.ones((len(seen), len(seen)), bool), 1)
     is_rival = is_matched[:, None] | (is_free[:, None] & is_better)  # the row's sighting, of the column's
-    iou = overlaps(seen.box, seen.box)
-    is_inside = (containment(seen.box, seen.box) > CROWDED_CONTAINMENT) & (seen.score < CERTAIN)
+    iou = overlaps(seen.box)
+    is_inside = (containment(seen.box, iou) > CROWDED_CONTAINMENT) & (seen.score < CERTAIN)
     same_class = seen.class_id[:, None] == seen.class_id
     is_crowded = np.where(same_class, is_inside | (iou > CROWDED_IOU), iou > OTHER_CLASS_CROWDED_IOU)
     return seen[is_free & ~(is_rival & is_crowded).any(0)]

@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from detrt.core.matching import pairwise_iou
+
 Floats = NDArray[np.float32]
 
 _TO_XYXY = np.array([[1, 0, 1, 0], [0, 1, 0, 1], [-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]], np.float32)
@@ -21,24 +23,17 @@ def areas(boxes: Floats) -> Floats:
     return boxes[:, 2] * boxes[:, 3]
 
 
-def _shared_areas(first: Floats, second: Floats) -> Floats:
-    """The area in which each of `first` overlaps each of `second`: [N, M]."""
-    a = to_xyxy(first)[:, None]
-    b = to_xyxy(second)[None]
-    width = np.minimum(a[..., 2], b[..., 2]) - np.maximum(a[..., 0], b[..., 0])
-    height = np.minimum(a[..., 3], b[..., 3]) - np.maximum(a[..., 1], b[..., 1])
-    return np.maximum(width, 0) * np.maximum(height, 0)
+def overlaps(boxes: Floats) -> Floats:
+    """Each pair's intersection over union: [N, N]."""
+    xyxy = to_xyxy(boxes)
+    return pairwise_iou(xyxy, xyxy)
 
 
-def overlaps(first: Floats, second: Floats) -> Floats:
-    """Intersection over union: [N, M]."""
-    shared = _shared_areas(first, second)
-    return shared / (areas(first)[:, None] + areas(second) - shared)
-
-
-def containment(first: Floats, second: Floats) -> Floats:
-    """The share of the smaller box of each pair that lies in the larger: [N, M]."""
-    return _shared_areas(first, second) / np.minimum(areas(first)[:, None], areas(second))
+def containment(boxes: Floats, iou: Floats) -> Floats:
+    """The share of the smaller box of each pair that lies in the larger, from their `overlaps`: [N, N]."""
+    area = areas(boxes)
+    shared = iou / (1 + iou) * (area[:, None] + area)
+    return shared / np.minimum(area[:, None], area)
 
 
 def grid(columns: int, rows: int, width: float, height: float) -> Floats:

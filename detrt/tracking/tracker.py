@@ -167,7 +167,21 @@ class Tracker:
 
 
 def _detected(tracks: Tracks, seen: Sightings, now: float, gap: float) -> Tracks:
-    """Changes `tracks`, each by its own sighting."""
+    """Changes `tracks`, each by its own sighting. `gap` is the time since the detector last looked."""
+    _correct_motion(tracks, seen, now)
+    absence = np.where(tracks.is_lost, np.maximum(now - tracks.seen - gap, 0), 0)
+    tracks.score *= np.exp(-absence / DOUBT_SECONDS)
+    tracks.hits += 1
+    _correct_identity(tracks, seen, gap)
+    tracks.confidence[:] = tracks.score
+    tracks.seen[:] = now
+    tracks.misses[:] = 0
+    tracks.is_standing[:] = False
+    return tracks
+
+
+def _correct_motion(tracks: Tracks, seen: Sightings, now: float) -> None:
+    """The Kalman filter's update of the boxes, and what that says of their velocity."""
     error = seen.box - tracks.box
     has_leapt = (np.abs(error[:, :2]) > LEAP * seen.box[:, 2:]).any(1) & (tracks.misses == 0)
     gain = tracks.variance / (tracks.variance + _variance_of(seen))
@@ -175,25 +189,23 @@ def _detected(tracks: Tracks, seen: Sightings, now: float, gap: float) -> Tracks
     correction = gain * error
     tracks.box += correction
     tracks.variance[:] = gain * _variance_of(seen)
-    velocity_gain = 1 - (1 - VELOCITY_GAIN) * tracks.trust * ~has_leapt
-    memory = VELOCITY_SECONDS * (1 - 1 / tracks.hits) * ~has_leapt  # a track's second detection gives its velocity too
-    seconds = np.maximum(np.maximum(now - tracks.seen, memory), _SHORTEST_STEP)
+
+    trust = np.where(has_leapt, 0, tracks.trust)
+    velocity_gain = 1 - (1 - VELOCITY_GAIN) * trust
+    memory = np.where(has_leapt, 0, VELOCITY_SECONDS * (1 - 1 / tracks.hits))  # none at its second detection
+    seconds = np.maximum(now - tracks.seen, memory).clip(_SHORTEST_STEP)
     tracks.velocity += (velocity_gain / seconds)[:, None] * correction[:, :2]
 
-    absence = np.where(tracks.is_lost, np.maximum(now - tracks.seen - gap, 0), 0)
-    tracks.score *= np.exp(-absence / DOUBT_SECONDS)
-    tracks.hits += 1
-    plain_mean = (1 / tracks.hits).astype(np.float32)  # the rate of a young track's averages
+
+def _correct_identity(tracks: Tracks, seen: Sightings, gap: float) -> None:
+    """The running means of score and appearance, and the vote on the class."""
+    plain_mean = (1 / tracks.hits).astype(np.float32)  # the rate while a track is young
     score_rate = np.maximum(min(_rate(gap, SCORE_SECONDS), MOST_SCORE_RATE), plain_mean)
     tracks.score += score_rate * (seen.score - tracks.score)
-    tracks.look = _blend(tracks.look, seen.look, np.clip(_rate(gap, LOOK_SECONDS), plain_mean, 0.5))
+    look_rate = np.clip(_rate(gap, LOOK_SECONDS), plain_mean, 0.5)
+    tracks.look = _blend(tracks.look, seen.look, look_rate)
     tracks.votes[np.arange(len(tracks)), seen.class_id] += seen.score
     tracks.class_id[:] = tracks.votes.argmax(1)
-    tracks.confidence[:] = tracks.score
-    tracks.seen[:] = now
-    tracks.misses[:] = 0
-    tracks.is_standing[:] = False
-    return tracks
 
 
 def _missed(tracks: Tracks, earlier: Picture, picture: Picture, gap: float) -> Tracks:
