@@ -50,6 +50,12 @@ class _Followed:
     late: "Future[Detections] | None" = None  # of the frame that the detector's thread has
     stalls_at: float = 0.0  # on the monotonic clock
 
+    def take_late(self) -> Detections:
+        assert self.late
+        found = self.late.result()
+        self.late = None
+        return found
+
     def through_stages(self, results: list[Result]) -> list[Result]:
         for result in results:
             for stage in self.stages:
@@ -122,7 +128,9 @@ class TrackingPipeline:
             followed = self._followed[result.status] = self._begin(name, result.frame.rate)
 
         if followed.late and followed.late.done():
-            followed.follower.correct_late(self._take_late(followed))
+            found = followed.take_late()
+            self._inspect(found)
+            followed.follower.correct_late(found)
         followed.follower.advance(result)
         followed.stalls_at = time.monotonic() + _STALLED_FRAMES / result.frame.rate
 
@@ -160,17 +168,10 @@ class TrackingPipeline:
             return []
         self._waiting = []
         self._feeds.holds_file_frame = False
-        ready = self._conclude(followed, first, self._take_late(followed))
+        ready = self._conclude(followed, first, followed.take_late())
         for result in others:
             ready += self._follow(result)
         return ready
-
-    def _take_late(self, followed: _Followed) -> Detections:
-        assert followed.late
-        found = followed.late.result()
-        followed.late = None
-        self._inspect(found)
-        return found
 
     def _conclude(self, followed: _Followed, result: Result, found: Detections | None = None) -> list[Result]:
         if found is not None:
