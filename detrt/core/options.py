@@ -103,7 +103,7 @@ class Declared:
         if value is None and self.default is not MISSING:
             return self.default
         if isinstance(value, Iterator):  # such as a glob, which could be read only once
-            return list(value)
+            value = list(value)
         if isinstance(value, str):
             remember_login(value)
             value = self._parsed(value)
