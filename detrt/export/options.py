@@ -14,7 +14,12 @@ UP_TO_TOP_K = between(1, MAX_TOP_K, "TensorRT's limit")
 _SIDE = between(STRIDE, MAX_CANVAS_SIDE)
 _SIDES = numbers(2, _SIDE, "Give a width and a height.")
 _SIDES_OR_NONE = Allowed(lambda value: value is False or _SIDES.accepts(value), _SIDES.cure)
-_COLOURS = "Give three numbers: red, green, blue."
+
+
+def _per_channel(allowed: Allowed) -> Allowed:
+    three = numbers(3, allowed, "Give three numbers (red, green, blue), or one for every channel.")
+    one = numbers(1, allowed, "")
+    return Allowed(lambda value: three.accepts(value) or one.accepts(value), three.cure)
 
 
 def _parse_stretch(text: str) -> Size | bool:
@@ -74,12 +79,15 @@ class SharedModelOptions(Options):
     mean: Annotated[
         Sequence[float] | None,
         Option(
-            "R,G,B", "The normalisation's mean, on a 0-1 scale.", numbers(3, between(0, 1), _COLOURS), parse_numbers
+            "R,G,B",
+            "The normalisation's mean, from 0 to 1. One number serves every channel.",
+            _per_channel(between(0, 1)),
+            parse_numbers,
         ),
     ] = None
     std: Annotated[
         Sequence[float] | None,
-        Option("R,G,B", "Its standard deviation.", numbers(3, between(1e-4, 10), _COLOURS), parse_numbers),
+        Option("R,G,B", "Its standard deviation.", _per_channel(between(1e-4, 10)), parse_numbers),
     ] = None
     eps: Annotated[float | None, Option("X", "Batch norm's epsilon.", between(0, 1))] = None
     detections: Annotated[int | None, Option("N", "The most detections per frame.", UP_TO_TOP_K)] = None

@@ -10,7 +10,7 @@ import numpy as np
 from detrt.core.canvas import ResizeRule
 from detrt.core.errors import DetrtError
 from detrt.core.options import Options, declared, flag, show
-from detrt.export.colours import IMAGENET_MEAN, IMAGENET_STD, Colours
+from detrt.export.colours import Colours, imagenet_colours
 from detrt.export.saved import IMAGE_SIZE_KEY, LABELS_KEY, STRAY_SIZE_KEY, STRETCH_KEY
 
 log = logging.getLogger(__name__)
@@ -84,13 +84,15 @@ class Choices:
         """Adds to the saved configuration."""
         self.saved.update({name: value for name, value in configuration.items() if value is not None})
 
-    def normalisation(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
-        """The mean and the standard deviation."""
+    def normalisation(self, channels: int = 3) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """The mean and the standard deviation of each channel."""
         if self._given.get("normalise") == "none":
-            return (0.0, 0.0, 0.0), (1.0, 1.0, 1.0)
-        mean = self.pick("mean", IMAGENET_MEAN, "image_mean")
-        std = self.pick("std", IMAGENET_STD, "image_std")
-        return tuple(map(float, mean)), tuple(map(float, std))
+            return (0.0,) * channels, (1.0,) * channels
+        standard = imagenet_colours(channels)
+        mean = self.pick("mean", standard.mean, "image_mean")
+        std = self.pick("std", standard.std, "image_std")
+        colours = Colours(tuple(map(float, mean)), tuple(map(float, std))).for_channels(channels)
+        return colours.mean, colours.std
 
     @property
     def has_image_processor(self) -> bool:
@@ -102,6 +104,8 @@ class Choices:
         if LABELS_KEY in self.saved:  # its weights and its normalisation include those steps
             return own
         standard: dict[str, Any] = {"normalise": "once", "pixel_range": own.pixel_range, "channel_order": "rgb"}
+        if own.is_grey:
+            del standard["channel_order"]
         unknown = [name for name in standard if name not in self._given and not self.is_published]
         if self._given.keys() & {"mean", "std"}:  # they say all that is done to a pixel's value
             unknown = [name for name in unknown if name == "channel_order"]

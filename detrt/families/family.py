@@ -42,6 +42,7 @@ class Family:
 
     name: str  # in the manifest
     title: str  # in messages
+    maker: str = ""  # the library whose models it takes, if others make models of the same name
     has_background: bool = False  # whether class 0 is no class
 
     # How its models are named and recognised.
@@ -58,6 +59,10 @@ class Family:
     loader: "Lazy[Loader]"
     learner: "Lazy[Learner] | None" = None  # without one, it cannot be fine-tuned
     views: "Lazy[InnerViews] | None" = None  # without them, `inspect` shows only what every model has
+
+    @property
+    def full_title(self) -> str:
+        return f"{self.title} ({self.maker}'s)" if self.maker else self.title
 
     def relative_among(self, tensor_names: Iterable[str]) -> str | None:
         """The title of the look-alike that has such tensors, if there is one."""

@@ -24,7 +24,7 @@ def family_of_model_type(model_type: str) -> Family | None:
 
 
 def unsupported(source: str, what: str) -> DetrtError:
-    titles = " and ".join(family.title for family in FAMILIES)
+    titles = " and ".join(family.full_title for family in FAMILIES)
     return DetrtError(f"{source} is {what}, which detrt does not support. It exports plain {titles}.")
 
 
@@ -37,5 +37,5 @@ def family_of_tensors(tensor_names: Iterable[str], source: str) -> Family:
     for family in FAMILIES:
         if relative := family.relative_among(names):
             raise unsupported(source, relative)
-    titles = " nor a ".join(family.title for family in FAMILIES)
+    titles = " nor a ".join(family.full_title for family in FAMILIES)
     raise DetrtError(f"{source} is neither a {titles}. Its tensors begin: {', '.join(names[:3])}.")

@@ -143,18 +143,20 @@ def _as_torchvision_model(name: str, checkpoint: Checkpoint, source: str, choice
 def _from_torchvision(name: str, choices: Choices) -> LoadedModel:
     """With its published weights."""
     published = torchvision.models.get_model_weights(name).DEFAULT
+    labels = coco_labels()[: len(published.meta["categories"])]  # Keypoint R-CNN has only the first, person
     try:
         if not Path(torch.hub.get_dir(), "checkpoints", Path(published.url).name).exists():
             urlopen(published.url, timeout=10).close()  # the download itself would wait without limit
         model = torchvision.models.get_model(name, weights=published)
     except OSError as error:
+        naming = " --labels coco" if labels == coco_labels() else ""
         raise DetrtError(
             f"Cannot download torchvision's weights for {name}: {error}. Fetch {published.url} on another "
-            f"machine, and pass it on: detrt export {name} --weights FILE --labels coco -o model.onnx"
+            f"machine, and pass it on: detrt export {name} --weights FILE{naming} -o model.onnx"
         ) from error
     choices.is_published = True
     loaded = _from_live(model, None, name, choices)
-    loaded.labels = coco_labels()
+    loaded.labels = labels
     return loaded
 
 

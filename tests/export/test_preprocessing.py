@@ -1,6 +1,5 @@
 """Models that were trained on other pixels than the standard ones: the flags, and the search that finds them."""
 
-import json
 from dataclasses import replace
 from functools import partial
 
@@ -20,31 +19,12 @@ from detrt.runtime.cpu.backend import CpuBackend
 from detrt.video.sources import read_image
 from tests.support import oracles, shapes
 from tests.support.checkpoints import trained_with
-
-
-def write_coco(folder, examples):
-    images, boxes = [], []
-    for number, (image, xyxy, classes) in enumerate(examples):
-        cv2.imwrite(str(folder / f"{number}.png"), image)
-        images.append({"id": number, "file_name": f"{number}.png"})
-        for (x1, y1, x2, y2), kind in zip(xyxy.tolist(), classes.tolist(), strict=True):
-            boxes.append({"image_id": number, "category_id": kind, "bbox": [x1, y1, x2 - x1, y2 - y1]})
-    categories = [{"id": kind, "name": f"kind {kind}"} for kind in sorted({box["category_id"] for box in boxes})]
-    (folder / "data.json").write_text(json.dumps({"images": images, "annotations": boxes, "categories": categories}))
-    return folder / "data.json"
+from tests.support.preprocessing import search, write_coco
 
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     return write_coco(tmp_path_factory.mktemp("data"), [shapes.scene(8000 + seed) for seed in range(12)])
-
-
-def search(model, data, weights=None, **given):
-    def load(**flags):
-        return load_detector(model, weights, **flags)
-
-    loaded, dataset = load(**given), Dataset.load(data)
-    return find_preprocessing(loaded, load, given, dataset, dataset.category_ids(loaded.labels), None)
 
 
 @pytest.mark.parametrize(

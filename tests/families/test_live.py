@@ -14,19 +14,10 @@ from detrt.families.loading import load_detector
 from detrt.runtime.backend import detect_each
 from detrt.runtime.cpu.backend import CpuBackend
 from tests.support import oracles, shapes
-from tests.support.checkpoints import small_detr, trained_with
+from tests.support.checkpoints import Wrapper, small_detr, trained_with
 
 FRAMES = [shapes.scene(seed)[0] for seed in range(5000, 5003)]
 LOADER_STEPS = {"normalise": "once", "pixel_range": "1", "channel_order": "rgb"}
-
-
-class Wrapper(nn.Module):
-    def __init__(self, inner, call):
-        super().__init__()
-        self.inner, self.call = inner, call
-
-    def forward(self, images):
-        return self.call(self.inner, images)
 
 
 def patched_normalize(model):

@@ -144,7 +144,10 @@ def test_damage_is_named(model, saved, tmp_path):
         (saved(state | {name: state[name] * torch.nan}, "c.pth"), f"NaN or infinity in {name}"),
         (saved({"a": state, "b": state}, "d.pth"), "several models: a, b. Choose one with --weights-key"),
         (saved({"epoch": 3}, "f.pth"), "has the entries epoch, but no state dict"),
-        (saved(torchvision.models.resnet18().state_dict(), "e.pth"), "neither a Faster R-CNN nor a DETR"),
+        (
+            saved(torchvision.models.resnet18().state_dict(), "e.pth"),
+            "neither a Faster R-CNN .torchvision's. nor a DETR",
+        ),
     ):
         with pytest.raises(DetrtError, match=message):
             load_detector(path)
@@ -154,14 +157,10 @@ def test_damage_is_named(model, saved, tmp_path):
         load_detector(saved(shapes.untrained().state_dict()))
 
 
-@pytest.mark.parametrize(
-    ("name", "title"),
-    [("maskrcnn_resnet50_fpn", "Mask R-CNN"), ("keypointrcnn_resnet50_fpn", "Keypoint"), ("fcos_resnet50_fpn", "FCOS")],
-)
-def test_relatives_are_named_and_refused(saved, name, title):
-    relative = torchvision.models.get_model(name, weights=None, weights_backbone=None)
+def test_a_relative_is_named_and_refused(saved):
+    relative = torchvision.models.get_model("fcos_resnet50_fpn", weights=None, weights_backbone=None)
     for given in relative, saved(dict.fromkeys(relative.state_dict(), torch.zeros(1))):
-        with pytest.raises(DetrtError, match=f"{title}.*, which detrt does not support"):
+        with pytest.raises(DetrtError, match=r"FCOS.*, which detrt does not support"):
             load_detector(given)
 
 

@@ -4,6 +4,7 @@ import copy
 
 import torch
 import transformers
+from torch import nn
 
 from detrt.export.checkpoints import renamed
 from detrt.export.colours import IMAGENET_MEAN, IMAGENET_STD
@@ -11,6 +12,15 @@ from detrt.export.colours import IMAGENET_MEAN, IMAGENET_STD
 SMALL = {"d_model": 64, "encoder_layers": 2, "decoder_layers": 3, "encoder_ffn_dim": 48, "decoder_ffn_dim": 80}
 SMALL |= {"num_queries": 17, "encoder_attention_heads": 4, "decoder_attention_heads": 4}
 LABELS = {0: "Äpfel", 1: "猫", 2: "c"}
+
+
+class Wrapper(nn.Module):
+    def __init__(self, inner, call):
+        super().__init__()
+        self.inner, self.call = inner, call
+
+    def forward(self, images):
+        return self.call(self.inner, images)
 
 
 def small_detr(**options):

@@ -1,6 +1,6 @@
 """A Faster R-CNN with its weights and settings."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from detrt.core.detections import Image
 from detrt.core.errors import DetrtError
 from detrt.export.backbones import swap_red_and_blue
 from detrt.export.colours import Colours
+from detrt.export.grey import give_luma, grey_stem, luma_of, takes_luma
 from detrt.export.loaded import LoadedModel, Prediction
 from detrt.export.ops import Operators
 from detrt.export.settings import Choices
@@ -62,6 +63,19 @@ def _count_classes(model: FasterRCNN, source: str) -> int:
     return int(logits.shape[1])
 
 
+@torch.no_grad()
+def _converts_to_rgb(backbone: nn.Module, own_pixels: Callable[[Tensor], Tensor], change: Callable[[], None]) -> bool:
+    """Makes the `change`, and tells whether RGB now gives the features that its `own_pixels` gave before."""
+    pixels = torch.randn(1, 3, 64, 64, generator=torch.Generator().manual_seed(0))
+    try:
+        before, *_ = features_of(backbone, own_pixels(pixels)).values()
+        change()
+        after, *_ = features_of(backbone, pixels).values()
+    except RuntimeError:
+        return False
+    return before.shape == after.shape and not (after - before).abs().max() > 1e-3 * before.abs().max()
+
+
 class LoadedFasterRCNN(LoadedModel):
     family = FAMILY.name
     has_background = FAMILY.has_background
@@ -77,6 +91,10 @@ class LoadedFasterRCNN(LoadedModel):
         self.mean = tuple(map(float, model.transform.image_mean))
         self.std = tuple(map(float, model.transform.image_std))
         self.score_threshold = float(model.roi_heads.score_thresh)
+        stem = grey_stem(model.backbone)
+        if stem and not _converts_to_rgb(model.backbone, luma_of, partial(give_luma, stem)):
+            raise DetrtError(f"{source} cannot be given grey frames: it does not begin with one plain convolution.")
+        self.channels = 1 if takes_luma(model) else 3  # that it was trained on
         classes = _count_classes(model, source)
         if classes < 2:
             raise DetrtError(f"{source} has only the background class. Train it with num_classes = classes + 1.")
@@ -86,20 +104,15 @@ class LoadedFasterRCNN(LoadedModel):
     def _rpn_levels(self) -> int:
         return len(self.model.rpn.anchor_generator.num_anchors_per_location())
 
-    @torch.no_grad()
     def take_colours(self, colours: Colours) -> None:
         """Normalises with `colours`. A network that took BGR has its weights reordered to take RGB."""
-        rgb = colours.in_rgb_order()
+        rgb = colours.for_channels(3).in_rgb_order()
         self.mean = self.model.transform.image_mean = rgb.mean
         self.std = self.model.transform.image_std = rgb.std
-        if not colours.bgr:
-            return
         backbone = self.model.backbone
-        pixels = torch.randn(1, 3, 64, 64, generator=torch.Generator().manual_seed(0))
-        before, *_ = features_of(backbone, pixels.flip(1)).values()
-        swap_red_and_blue(backbone)
-        after, *_ = features_of(backbone, pixels).values()
-        if (after - before).abs().max() > 1e-3 * before.abs().max():
+        if colours.bgr and not _converts_to_rgb(
+            backbone, lambda rgb: rgb.flip(1), partial(swap_red_and_blue, backbone)
+        ):
             raise DetrtError(f"{self.source} cannot be made to take BGR: it does not begin with one convolution.")
 
     def fixed_shape(self, canvas: Size, ops: Operators) -> nn.Module:

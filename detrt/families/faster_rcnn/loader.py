@@ -1,6 +1,7 @@
-"""Loads a torchvision Faster R-CNN."""
+"""Loads a torchvision Faster R-CNN, or the one inside a Mask or Keypoint R-CNN."""
 
 import logging
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,9 +22,12 @@ from detrt.export.colours import Colours
 from detrt.export.live import plain_copy, settle_pruning
 from detrt.export.loaded import LoadedModel
 from detrt.export.saved import LABELS_KEY, STRETCH_KEY
+from detrt.families.faster_rcnn import FOREIGN
+from detrt.families.faster_rcnn.instance_heads import box_tensors, boxes_only, have_same_heads, kinds_among, title_of
 from detrt.families.faster_rcnn.loaded import LoadedFasterRCNN
 from detrt.families.faster_rcnn.own_call import OwnCall, standard_transform
 from detrt.families.faster_rcnn.weights import CLASS_WEIGHTS, OLD_NAMES, build_faster_rcnn
+from detrt.families.identify import unsupported
 from detrt.families.loader import Loader
 
 log = logging.getLogger(__name__)
@@ -61,21 +65,23 @@ class FasterRCNNLoader(Loader):
                 part.cell_anchors = AnchorGenerator(part.sizes, part.aspect_ratios).cell_anchors
 
     def from_state(self, state: State) -> LoadedModel:
+        self._require_torchvisions(state)
         model, architecture = build_faster_rcnn(state, self.source, self.choices)
         loaded = LoadedFasterRCNN(model, self.source)
         loaded.architecture = architecture
         own_colours = Colours(loaded.mean, loaded.std)
         loaded.take_colours(self.choices.colours(own_colours, stated=False))
+        self._say_what_is_taken(loaded, state)
         return loaded
 
     def from_live(self, model: nn.Module, detector: nn.Module, weights: Checkpoint | None) -> LoadedModel:
         if not isinstance(detector, FasterRCNN):
+            self._require_torchvisions(detector.state_dict())
             raise DetrtError(
                 f"The {type(detector).__name__} has a Faster R-CNN's tensors, but holds no torchvision FasterRCNN. "
                 "Export its weights alone: torch.save(model.state_dict(), FILE)"
             )
-        if weights:
-            self._load_weights(detector, weights)
+        state = self._load_weights(detector, weights) if weights else detector.state_dict()
         saved = self.choices.saved
         own_call = None
         if LABELS_KEY in saved:  # fine-tuning ran none of the model's own steps
@@ -89,13 +95,29 @@ class FasterRCNNLoader(Loader):
                 self._warn_of_other_transform(detector, rule, weights.saved)
 
         ours = plain_copy(detector).cpu().float()  # the caller's keeps its device, precision and mode
+        ours.roi_heads = boxes_only(ours.roi_heads)
         ours.transform = standard_transform(self.choices.resize(rule, certain=True), colours)
         self._apply_given_limits(ours)
         loaded = LoadedFasterRCNN(ours, self.source)
         loaded.take_colours(self.choices.colours(colours, stated=False))  # it does not know its data loader
         if not self.choices.is_published:  # nothing was patched on a published model
             loaded.own_call = own_call
+        self._say_what_is_taken(loaded, state)
         return loaded
+
+    def _require_torchvisions(self, state: State) -> None:
+        """Other libraries have an `rpn` too, with other parts."""
+        if not any(re.search(r"\b(rpn\.head\.|roi_heads\.box_)", name) for name in state):
+            raise unsupported(self.source, FOREIGN)
+
+    def _say_what_is_taken(self, loaded: LoadedFasterRCNN, state: State) -> None:
+        if kinds := kinds_among(state):
+            left_out = " and ".join(f"{kind}s" for kind in kinds)
+            log.warning(
+                "%s is a %s. detrt takes its boxes, and leaves out its %s.", self.source, title_of(state), left_out
+            )
+        if loaded.channels == 1:
+            log.info("%s takes one channel, so it will make each frame grey.", self.source)
 
     def _warn_of_other_transform(self, model: FasterRCNN, rule: ResizeRule, saved: Mapping[str, Any]) -> None:
         """The object's sizes and normalisation stand, though the checkpoint may have been trained with others."""
@@ -126,17 +148,20 @@ class FasterRCNNLoader(Loader):
         heads.score_thresh = given("score_threshold", heads.score_thresh)
         heads.nms_thresh = given("nms_iou", heads.nms_thresh)
 
-    def _load_weights(self, model: FasterRCNN, weights: Checkpoint) -> None:
-        """The weights decide the number of classes. A fine-tuned checkpoint also brings the limits that it had."""
+    def _load_weights(self, model: FasterRCNN, weights: Checkpoint) -> State:
+        """Returns their tensors, which decide the number of classes. A fine-tuned checkpoint also brings its limits."""
         state = renamed(self.own_tensors(weights.state), OLD_NAMES)
         settle_pruning(model)
+        has_same_heads = have_same_heads(model.state_dict(), state)
+        if not has_same_heads:  # with other classes, or after fine-tuning. The boxes need neither's
+            model.roi_heads = boxes_only(model.roi_heads)
         heads = model.roi_heads
         classes = self.count_classes(state)
         if classes and type(heads.box_predictor) is FastRCNNPredictor:
             layer = heads.box_predictor.cls_score
             if layer.out_features != classes:
                 heads.box_predictor = FastRCNNPredictor(layer.in_features, classes).to(layer.weight)
-        load_strictly(model, state, self.source, "the model")
+        load_strictly(model, state if has_same_heads else box_tensors(state), self.source, "the model")
 
         saved = weights.saved
         if LABELS_KEY in saved:
@@ -146,3 +171,4 @@ class FasterRCNNLoader(Loader):
             heads.score_thresh = saved["box_score_thresh"]
             heads.nms_thresh = saved["box_nms_thresh"]
             heads.detections_per_img = saved["box_detections_per_img"]
+        return state

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import torch
@@ -16,17 +17,20 @@ from detrt.core.detections import Detections, Image
 from detrt.core.errors import DetrtError
 from detrt.core.matching import SAME_PIXELS, compare
 from detrt.export.colours import Colours
+from detrt.export.grey import grey_stem, luma_of
 from detrt.export.live import evaluating, for_model, note_unchecked_wrapper, refuse_own_steps
 from detrt.export.settings import Choices
+from detrt.families.faster_rcnn.instance_heads import boxes_only
 from detrt.families.faster_rcnn.network import features_of
 
 log = logging.getLogger(__name__)
 
 _PROBE_HEIGHT = 96
 _PROBE_WIDTH = 128
+_BLACK = torch.zeros(3, _PROBE_HEIGHT, _PROBE_WIDTH)
 _ENOUGH_MATCHES = 20
 
-# The ways to hand a model one image [3, H, W].
+# The ways to hand a model one image [C, H, W].
 _CONVENTIONS: tuple[Callable[[nn.Module, Tensor], Any], ...] = (
     lambda model, image: model([image]),
     lambda model, image: model(image[None]),
@@ -75,8 +79,11 @@ class OwnCall:
         self._detector = detector
         self._choices = choices
         self.rule = rule_of(detector)
+        self._channels = 1 if grey_stem(detector.backbone) else 3  # of the backbone's input
+        self._takes_grey = False  # whether the call does too, rather than RGB
         with evaluating(model):
             self._find_convention()
+            self._settle_channels()
             self.colours = self._measure_colours()
             self._require_standard_pixels()
         if self.colours.bgr and choices.given("channel_order") is None:
@@ -86,8 +93,12 @@ class OwnCall:
                 type(self._model).__name__,
             )
 
-    def _backbone_input(self, image: Tensor) -> Tensor | None:
-        """[3, H, W], or None if the call does not get so far."""
+    def _call(self, rgb: Tensor) -> Any:
+        image = luma_of(rgb) if self._takes_grey else rgb
+        return self._convention(self._model, for_model(image, self._detector))
+
+    def _backbone_input(self, rgb: Tensor) -> Tensor | None:
+        """[C, H, W], or None if the call does not get so far."""
         seen = []
 
         def stop(backbone: nn.Module, inputs: tuple[Tensor]) -> None:
@@ -95,33 +106,49 @@ class OwnCall:
             raise _BackboneReachedError
 
         with self._detector.backbone.register_forward_pre_hook(stop, prepend=True), suppress(Exception):
-            self._convention(self._model, for_model(image, self._detector))
+            self._call(rgb)
         return seen[0] if seen else None
 
     def _find_convention(self) -> None:
         """If a wrapper takes no image in any usual way, the detector inside it is called."""
         wrapper = self._model
+        grey_or_not = (False, True) if self._channels == 1 else (False,)
         for model in wrapper, self._detector:
-            for convention in _CONVENTIONS:
+            for convention, takes_grey in product(_CONVENTIONS, grey_or_not):
                 self._model = model
                 self._convention = convention
-                if self._backbone_input(torch.zeros(3, _PROBE_HEIGHT, _PROBE_WIDTH)) is not None:
+                self._takes_grey = takes_grey
+                if self._backbone_input(_BLACK) is not None:
                     if model is not wrapper:
                         note_unchecked_wrapper(wrapper, self._choices)
                     return
-        raise refuse_own_steps(self._detector, "it cannot be called with a list of 3-channel images")
+        raise refuse_own_steps(self._detector, f"it cannot be called with a list of {self._channels}-channel images")
+
+    def _settle_channels(self) -> None:
+        """A model of one channel is called with grey frames, unless it makes RGB grey itself."""
+        if self._channels == 1 and not self._gets_its_channels():
+            self._takes_grey = True
+        if not self._gets_its_channels():
+            raise DetrtError(
+                f"The backbone of the {type(self._model).__name__} takes {self._channels} channel(s), but a call gives "
+                "it another number. Build the model with an image_mean and an image_std of one number for each."
+            )
+
+    def _gets_its_channels(self) -> bool:
+        pixels = self._backbone_input(_BLACK)
+        return pixels is not None and len(pixels) == self._channels
 
     def _measure_colours(self) -> Colours:
-        """From what the backbone gets for a black, a red, a green and a blue frame."""
-        shades = torch.cat([torch.zeros(1, 3), torch.eye(3)])
+        """From what the backbone gets for a black frame; and for a red, a green and a blue one, or else a white one."""
+        shades = torch.cat([torch.zeros(1, 3), torch.eye(3) if self._channels == 3 else torch.ones(1, 3)])
         flat = shades[..., None, None].expand(-1, -1, _PROBE_HEIGHT, _PROBE_WIDTH)
         inputs = [self._backbone_input(image) for image in flat]
-        corners = [pixels[:, 0, 0] for pixels in inputs if pixels is not None and len(pixels) == 3]
+        corners = [pixels[:, 0, 0] for pixels in inputs if pixels is not None and len(pixels) == self._channels]
         if len(corners) < len(flat):
-            raise refuse_own_steps(self._model, "its backbone does not get three channels")
+            raise refuse_own_steps(self._model, "some frames do not reach its backbone")
         black, *primaries = corners
         gains = torch.stack(primaries) - black  # [the frame's channel, the network's]
-        bgr = bool(gains[2, 0].abs() > gains[0, 0].abs())
+        bgr = bool(gains[-1, 0].abs() > gains[0, 0].abs())
         std = 1 / (gains.flip(0) if bgr else gains).diagonal()
         mean = 0 - black * std
         if not (std.isfinite() & (std > 0)).all():
@@ -130,7 +157,7 @@ class OwnCall:
         transform = self._detector.transform
         stated = Colours(tuple(map(float, transform.image_mean)), tuple(map(float, transform.image_std)), bgr)
         rounding = max(1e-4, 8 * torch.finfo(next(self._detector.parameters()).dtype).eps)
-        if len(stated.mean) == len(stated.std) == 3:
+        if len(stated.mean) == len(stated.std) == self._channels:
             stated_numbers = mean.new_tensor([stated.mean, stated.std])
             if torch.allclose(torch.stack([mean, std]), stated_numbers, rtol=rounding):
                 return stated
@@ -140,6 +167,8 @@ class OwnCall:
         """The `ImageList` that torchvision's own transform makes, with the colours that were measured."""
         transform = standard_transform(self.rule, self.colours)
         transform.size_divisible = self._detector.transform.size_divisible
+        if self.colours.is_grey:
+            image = luma_of(image)
         return transform([image.flip(0) if self.colours.bgr else image])[0]
 
     def _require_standard_pixels(self) -> None:
@@ -158,7 +187,10 @@ class OwnCall:
         images = self._standard_input(image)
         features = features_of(self._detector.backbone, images.tensors)
         proposals, _ = self._detector.rpn(images, features, None)
-        found, _ = self._detector.roi_heads(features, proposals, images.image_sizes, None)
+        try:
+            found, _ = boxes_only(self._detector.roi_heads)(features, proposals, images.image_sizes, None)
+        except Exception as error:  # the user's own code, which may need the masks
+            raise refuse_own_steps(self._detector, f"its roi_heads give no boxes alone ({error!r})") from error
         transform = standard_transform(self.rule, self.colours)
         return _detections(transform.postprocess(found, images.image_sizes, [image.shape[1:]]))
 
@@ -170,7 +202,7 @@ class OwnCall:
             for frame in frames:
                 rgb = torch.from_numpy(frame[..., ::-1].copy()).permute(2, 0, 1) / 255 * self.colours.pixel_range
                 try:
-                    own = _detections(self._convention(self._model, for_model(rgb, self._detector)))
+                    own = _detections(self._call(rgb))
                 except Exception as error:  # the user's own code, with a result of its own
                     log.debug("Calling the %s: %r", type(self._model).__name__, error)
                     note_unchecked_wrapper(self._model, self._choices)

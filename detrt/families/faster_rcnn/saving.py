@@ -10,6 +10,7 @@ from torchvision.models.detection import FasterRCNN
 
 from detrt.core.errors import DetrtError
 from detrt.core.operators import MultiLevelRoIAlign
+from detrt.export.grey import takes_luma
 from detrt.export.saved import OWN_ARCHITECTURE_KEY
 from detrt.export.settings import Choices
 from detrt.families.faster_rcnn.network import features_of
@@ -25,6 +26,8 @@ _NOISE_SIDE = 128
 def settings_to_save(model: FasterRCNN, shared: Mapping[str, Any]) -> dict[str, Any]:
     """The model is marked as the user's own if these and the `shared` settings do not rebuild it."""
     settings = _settings_of(model)
+    if takes_luma(model):  # one number each, as torchvision needs for these weights
+        settings |= {name: shared[name][:1] for name in ("image_mean", "image_std")}
     if not _can_be_rebuilt(model, {**shared, **settings}):
         settings[OWN_ARCHITECTURE_KEY] = True
     return settings

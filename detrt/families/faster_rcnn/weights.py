@@ -19,9 +19,11 @@ from detrt.core.errors import DetrtError
 from detrt.core.options import show
 from detrt.export.backbones import resnet_like, set_epsilon
 from detrt.export.checkpoints import State, count_of, load_strictly, renamed, shape_of
+from detrt.export.grey import give_luma
 from detrt.export.pooling import RoIMaxPool
 from detrt.export.settings import Choices
 from detrt.families.faster_rcnn import FAMILY, LOW_RESOLUTION, STANDARD_RULE
+from detrt.families.faster_rcnn.instance_heads import box_tensors, title_of
 
 CLASS_WEIGHTS = "roi_heads.box_predictor.cls_score.weight"
 
@@ -114,6 +116,19 @@ def _backbone(state: State, source: str, choices: Choices) -> _Backbone:
     return backbone
 
 
+def _fit_stem(backbone: nn.Module, state: State, source: str) -> int:
+    """Gives the first convolution as many input channels as it was saved with, and returns that number."""
+    name, stem = next((name, layer) for name, layer in backbone.named_modules() if isinstance(layer, nn.Conv2d))
+    channels = state.get(f"backbone.{name}.weight", stem.weight).shape[1]  # loading names a missing tensor
+    if channels not in (1, 3):
+        raise DetrtError(f"{source} takes images of {channels} channels. detrt gives a model colour or grey frames.")
+    if channels == 1:
+        stem.in_channels = 1
+        stem.weight = nn.Parameter(stem.weight[:, :1].detach().clone())
+        give_luma(stem)
+    return channels
+
+
 def _by_level(values: Any, levels: int) -> list[tuple[float, ...]]:
     """A list of numbers for each level. A single list serves every level."""
     is_nested = isinstance(values[0], list | tuple)
@@ -171,9 +186,10 @@ def _pooler(backbone: _Backbone, side: int, choices: Choices) -> MultiScaleRoIAl
 
 
 def build_faster_rcnn(state: State, source: str, choices: Choices) -> tuple[FasterRCNN, str]:
-    """The loaded model, and a description of its architecture."""
+    """The loaded model, without any mask or keypoint head; and a description of the tensors' architecture."""
     state = renamed(state, OLD_NAMES)
     backbone = _backbone(state, source, choices)
+    frame_channels = _fit_stem(backbone.module, state, source)
     channels = backbone.module.out_channels
     anchors_per_cell = shape_of(state, _OBJECTNESS_WEIGHTS, source)[0]
     classes, width = shape_of(state, CLASS_WEIGHTS, source)
@@ -185,7 +201,7 @@ def build_faster_rcnn(state: State, source: str, choices: Choices) -> tuple[Fast
     standard_rule = FAMILY.torchvision_models[LOW_RESOLUTION].resize if is_low_resolution else STANDARD_RULE
     standard_proposals = 150 if is_low_resolution else 1000
     rule = choices.resize(standard_rule, certain=False)
-    mean, std = choices.normalisation()
+    mean, std = choices.normalisation(frame_channels)
     model = FasterRCNN(
         backbone.module,
         min_size=rule.short_side,
@@ -209,6 +225,6 @@ def build_faster_rcnn(state: State, source: str, choices: Choices) -> tuple[Fast
     )
     if any(isinstance(layer, nn.BatchNorm2d) for layer in model.modules()):
         set_epsilon(model, choices.pick("eps", 1e-5, "bn_eps"))
-    architecture = f"Faster R-CNN {backbone.title}"
-    load_strictly(model, state, source, architecture)
+    architecture = f"{title_of(state)} {backbone.title}"
+    load_strictly(model, box_tensors(state), source, architecture)
     return model, architecture
