@@ -5,6 +5,7 @@
     export_onnx    a checkpoint, a name or a live model to a fixed-shape ONNX file
     calibrate      that file to INT8
     tune           the fastest variant within an accuracy budget
+    distill        a small model that has learnt your footage from a large one
     build_engine   an ONNX file to a TensorRT engine
     evaluate       AP, tracking scores, or a comparison of two models
     bench          latency, throughput and energy
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from detrt.api.build import build_engine
     from detrt.api.calibrate import calibrate
     from detrt.api.detector import Detector
+    from detrt.api.distill import distill
     from detrt.api.evaluate import evaluate
     from detrt.api.export import export_onnx
     from detrt.api.finetune import finetune
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
     from detrt.core.detections import Detections
     from detrt.core.errors import DetrtError
     from detrt.core.manifest import Manifest
+    from detrt.distillation.results import DistillResult
     from detrt.engines.sidecar import Sidecar
     from detrt.evaluation.results import BenchResult, EvaluateResult
     from detrt.export.pooling import RoIMaxPool
@@ -51,6 +54,7 @@ __all__ = [
     "Detections",
     "Detector",
     "DetrtError",
+    "DistillResult",
     "EpochResult",
     "EvaluateResult",
     "Frame",
@@ -62,6 +66,7 @@ __all__ = [
     "bench",
     "build_engine",
     "calibrate",
+    "distill",
     "evaluate",
     "export_onnx",
     "finetune",
@@ -78,6 +83,7 @@ _HOMES = {
     "Detections": "detrt.core.detections",
     "Detector": "detrt.api.detector",
     "DetrtError": "detrt.core.errors",
+    "DistillResult": "detrt.distillation.results",
     "EpochResult": "detrt.training.results",
     "EvaluateResult": "detrt.evaluation.results",
     "Frame": "detrt.video.sources",
@@ -89,6 +95,7 @@ _HOMES = {
     "bench": "detrt.api.bench",
     "build_engine": "detrt.api.build",
     "calibrate": "detrt.api.calibrate",
+    "distill": "detrt.api.distill",
     "evaluate": "detrt.api.evaluate",
     "export_onnx": "detrt.api.export",
     "finetune": "detrt.api.finetune",

@@ -15,7 +15,6 @@ from detrt.core.options import (
     Options,
     Paths,
     between,
-    one_of,
     parse_numbers,
     parse_size,
     parse_words,
@@ -23,11 +22,12 @@ from detrt.core.options import (
 )
 from detrt.core.precisions import PRECISIONS
 from detrt.datasets.options import Images, SamplingOptions
+from detrt.distillation.options import DistillOptions
 from detrt.export.options import CanvasOptions, CheckpointOptions
 from detrt.families import ModelOptions
 from detrt.runtime.options import CONFIDENCE, DEFAULT_CONF, BackendName, NamedSize, PrecisionName
 from detrt.tracking.options import TrackingOptions
-from detrt.training.options import TrainingOptions
+from detrt.training.options import SessionOptions, TrainingOptions
 from detrt.tuning.options import Goal, ShrinkOptions
 from detrt.video.options import SourceOptions
 
@@ -268,7 +268,7 @@ class InspectArguments(Options):
 
 
 @dataclass(frozen=True)
-class FinetuneArguments(TrainingOptions, CheckpointOptions, ModelOptions):
+class FinetuneArguments(TrainingOptions, SessionOptions, CheckpointOptions, ModelOptions):
     model: _AnyModel
     data: Annotated[File, Option("FILE", "A COCO instances file to train on.")]
     path: Annotated[File, Option("FILE", "The checkpoint to write.", flags=_OUTPUT)]
@@ -276,8 +276,17 @@ class FinetuneArguments(TrainingOptions, CheckpointOptions, ModelOptions):
     images: Images = None
     val: Annotated[File | None, Option("FILE", "A COCO file to validate on. Default: an eighth of --data.")] = None
     val_images: Annotated[File | None, Option("DIR", "The images of --val. Default: --images, or beside it.")] = None
-    resume: Annotated[bool, Option("", "Go on with the same command's unfinished run.")] = False
-    device: Annotated[
-        str | None, Option("cuda|cpu", "Default: the GPU, if PyTorch finds one.", one_of("cuda", "cpu"))
+
+
+@dataclass(frozen=True)
+class DistillArguments(DistillOptions, SessionOptions, CheckpointOptions, ModelOptions):
+    teacher: Annotated[
+        File, Option("TEACHER", "An .onnx or .engine file, or a name such as detr-resnet-50.", positional=True)
+    ]
+    data: Annotated[Paths, Option("SOURCE", "A video, folder or camera to learn from.", repeated=True)]
+    path: Annotated[File, Option("FILE", "The .onnx file to write. Its checkpoint goes beside it.", flags=_OUTPUT)]
+    _: KW_ONLY
+    student: Annotated[
+        Any,
+        Option("MODEL", "Any that detrt finetune takes. Default: a small Faster R-CNN, fitted to the objects."),
     ] = None
-    amp: Annotated[bool, Option("", "Use mixed precision on a GPU.")] = True

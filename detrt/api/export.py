@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx
 
 from detrt.api.arguments import ExportArguments
-from detrt.api.given_model import GivenModel
+from detrt.api.given_model import CHECK_IMAGES_FROM_DATA, GivenModel
 from detrt.api.verb import verb
 from detrt.core.canvas import round_canvas
 from detrt.core.files import atomic, require_onnx_output
@@ -26,8 +26,6 @@ from detrt.tuning.levers import traced_levers
 from detrt.tuning.options import ShrinkOptions
 from detrt.tuning.shrink import shrink
 from detrt.video.sources import read_image
-
-CHECK_IMAGES_FROM_DATA = 5
 
 
 @verb(ExportArguments)

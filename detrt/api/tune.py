@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from detrt.api.arguments import TuneArguments
-from detrt.api.export import CHECK_IMAGES_FROM_DATA
+from detrt.api.given_model import CHECK_IMAGES_FROM_DATA
 from detrt.api.models.backends import choose_backend
 from detrt.api.models.origin import Origin
 from detrt.api.models.stopwatch import stopwatch_for

@@ -10,6 +10,16 @@ from detrt.datasets.options import Images, SamplingOptions
 TARGETS = ("tensorrt", "cpu")
 DEFAULT_METHOD = "percentile"
 
+TargetAtHand = Annotated[
+    str | None,
+    Option(
+        "tensorrt|cpu",
+        "The back end that will run it. Default: this machine's.",
+        one_of(*TARGETS),
+        flags=("--for",),
+    ),
+]
+
 
 @dataclass(frozen=True, kw_only=True)
 class TargetOptions(Options):

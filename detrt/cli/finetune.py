@@ -8,7 +8,10 @@ from detrt.cli.command import command
 def finetune(arguments: FinetuneArguments) -> None:
     """Adapt a detector to your classes, or to a smaller input."""
     from detrt.api.finetune import finetune
+    from detrt.training.results import best_epoch
 
-    first, *_, last = finetune(**vars(arguments))
-    change = f"AP {first['ap']:.1f} to {last['ap']:.1f}, AP50 {first['ap50']:.1f} to {last['ap50']:.1f}"
-    print(f"Wrote {arguments.path}. On the validation images: {change}.")
+    history = finetune(**vars(arguments))
+    first = history[0]
+    best = best_epoch(history)
+    change = f"AP {first['ap']:.1f} to {best['ap']:.1f}, AP50 {first['ap50']:.1f} to {best['ap50']:.1f}"
+    print(f"Wrote {arguments.path}, from epoch {best['epoch']}. On the validation images: {change}.")

@@ -11,6 +11,7 @@ from detrt import __version__
 from detrt.cli.bench import bench
 from detrt.cli.build import build
 from detrt.cli.calibrate import calibrate
+from detrt.cli.distill import distill
 from detrt.cli.doctor import doctor
 from detrt.cli.eval import evaluate
 from detrt.cli.export import export
@@ -23,7 +24,7 @@ from detrt.core.errors import DetrtError
 from detrt.core.wording import keep_flags
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for verb in (export, calibrate, tune, build, run, evaluate, bench, inspect, finetune, doctor):
+for verb in (export, calibrate, tune, distill, build, run, evaluate, bench, inspect, finetune, doctor):
     app.command("eval" if verb is evaluate else None)(verb)
 
 

@@ -8,7 +8,7 @@ from detrt.core.errors import DetrtError
 from detrt.core.files import atomic, require_output
 
 _LARGEST_REPORT = 1 << 26  # bytes
-_REPORT_KEYS = (  # of eval, inspect, bench and tune
+_REPORT_KEYS = (  # of eval, inspect, bench, tune and distill
     {"model", "images", "classes"},
     {"model", "images", "agreement"},
     {"model", "images", "hota"},
@@ -16,6 +16,7 @@ _REPORT_KEYS = (  # of eval, inspect, bench and tune
     {"model", "manifest", "engine"},
     {"machine", "frame_size", "results"},
     {"summary", "report"},
+    {"summary", "checkpoint"},
 )
 
 

@@ -13,7 +13,8 @@ from detrt.core.canvas import MAX_CANVAS_SIDE, ResizeRule, Size
 from detrt.core.errors import DetrtError
 from detrt.core.operators import MAX_BATCH
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+UNDISTILLED_VERSION = 2  # of any model but a student, so that earlier releases read it
 METADATA_KEY = "detrt"
 INPUTS = ("image", "size")
 OUTPUTS = ("boxes", "scores", "classes", "count")
@@ -71,6 +72,14 @@ class Panoptic:
 
 
 @dataclass(frozen=True)
+class Distilled:
+    """What a student learnt from. It is special to that footage."""
+
+    teacher: str
+    footage: tuple[str, ...]  # the sources' names
+
+
+@dataclass(frozen=True)
 class Manifest:
     """What an ONNX file says of its model. `export_onnx` returns it, and `Detector.manifest` holds it.
 
@@ -95,6 +104,7 @@ class Manifest:
     quantization: Quantization | None = None
     levers: dict[str, float] = field(default_factory=dict)  # the export's options that trade accuracy for speed
     panoptic: Panoptic | None = None
+    distilled: Distilled | None = None
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -107,7 +117,11 @@ class Manifest:
         return self.checked and not has_unread_call and bool(self.accuracy or not self.assumed)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, **asdict(self)}
+        fields = asdict(self)
+        if self.distilled:
+            return {"format_version": FORMAT_VERSION, **fields}
+        del fields["distilled"]
+        return {"format_version": UNDISTILLED_VERSION, **fields}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any], path: Path) -> "Manifest":
@@ -118,6 +132,8 @@ class Manifest:
             fields["quantization"] = Quantization(**fields["quantization"])
         if panoptic := fields.get("panoptic"):
             fields["panoptic"] = Panoptic(**{**panoptic, "stuff": tuple(panoptic["stuff"])})
+        if distilled := fields.get("distilled"):
+            fields["distilled"] = Distilled(**{**distilled, "footage": tuple(distilled["footage"])})
         manifest = cls(**fields)
         manifest._require_valid()
         return manifest

@@ -12,6 +12,7 @@ from detrt.core.detections import Detections
 from detrt.core.precisions import PRECISIONS, Tolerance
 
 Verdict = Literal["passed", "failed", "inconclusive"]
+Basis = Literal["ap", "drift", "agreement"]  # of a verdict: labels, or one of two estimates that need none
 Float = TypeVar("Float", np.float32, np.float64)
 
 

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from detrt.core.errors import DetrtError
 from detrt.core.options import Declared, Options, declared
 
-_COMMAND = r"\bdetrt (?:-v )?(?:export|calibrate|tune|build|run|eval|bench|inspect|finetune|doctor)\b.*?(?=[.,] |\.?$)"
+_VERBS = "export|calibrate|tune|build|run|eval|bench|inspect|finetune|distill|doctor"
+_COMMAND = rf"\bdetrt (?:-v )?(?:{_VERBS})\b.*?(?=[.,] |\.?$)"
 _FLAG = r"(?<![\w/-])(?P<flag>--[a-z][a-z0-9-]*|-o)(?![\w-])(?: (?P<value>[^\s,;:]*[^\s,;:.]))?"
 _COMMAND_OR_FLAG = re.compile(f"{_COMMAND}|{_FLAG}", re.MULTILINE)
 

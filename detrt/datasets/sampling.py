@@ -70,27 +70,31 @@ def readable(paths: Iterable[Path]) -> Iterator[tuple[Path, Image]]:
 NamedFiles = dict[Path, str]  # image files, with their names for people
 
 
-class _FrameFilter:
+class FrameFilter:
     """Leaves out blank and unreadable frames, and those that look like one that it has passed."""
 
     def __init__(self) -> None:
         self._left_out = {"blank": 0, "duplicate": 0, "unreadable": 0}
         self._thumbnails = np.empty((0, 3 * _THUMBNAIL[0] * _THUMBNAIL[1]), np.int16)
 
+    def passes(self, image: Image) -> bool:
+        thumbnail = cv2.resize(image, _THUMBNAIL, interpolation=cv2.INTER_AREA).astype(np.int16)
+        if np.ptp(thumbnail, (0, 1)).max() <= _SAME:
+            self._left_out["blank"] += 1
+            return False
+        distances = np.abs(self._thumbnails - thumbnail.ravel()).max(1)
+        if (distances <= _SAME).any():
+            self._left_out["duplicate"] += 1
+            return False
+        self._thumbnails = np.vstack([self._thumbnails, thumbnail.ravel()])
+        return True
+
     def usable(self, files: NamedFiles) -> list[Sample]:
         samples = []
         unread = len(files)
         for path, image in readable(files):
             unread -= 1
-            thumbnail = cv2.resize(image, _THUMBNAIL, interpolation=cv2.INTER_AREA).astype(np.int16)
-            contrast = np.ptp(thumbnail, (0, 1)).max()
-            distances = np.abs(self._thumbnails - thumbnail.ravel()).max(1)
-            if contrast <= _SAME:
-                self._left_out["blank"] += 1
-            elif (distances <= _SAME).any():
-                self._left_out["duplicate"] += 1
-            else:
-                self._thumbnails = np.vstack([self._thumbnails, thumbnail.ravel()])
+            if self.passes(image):
                 samples.append(Sample(path, files[path], size_of(image), digest_of(image)))
         self._left_out["unreadable"] += unread
         return samples
@@ -113,13 +117,13 @@ def frames_that_decode(source: Source, optional: bool = False) -> Generator[Fram
 
 
 @dataclass(frozen=True)
-class _SourcesByKind:
+class SourcesByKind:
     image_groups: list[list[Path]]  # the images of each folder, and then the loose ones
     streams: list[Source]  # videos and cameras
     videos_in_folders: list[str]  # the addresses of those that were not named themselves
 
     @classmethod
-    def of(cls, names: Sequence[str | Path], limit: int, stills: bool) -> "_SourcesByKind":
+    def of(cls, names: Sequence[str | Path], limit: int, stills: bool) -> "SourcesByKind":
         folders = [media_in(Path(name)) for name in names if Path(name).is_dir()]
         image_groups = [[path for path, kind in folder.items() if kind == "image"] for folder in folders]
         videos = [str(path) for folder in folders for path, kind in folder.items() if kind == "video"]
@@ -134,6 +138,11 @@ class _SourcesByKind:
         streams = [source for source in named if source.kind != "image"]
         streams += [Source.of_file(video, SourceSettings(), kind="video") for video in evenly(videos, limit)]
         return cls(image_groups, streams, videos)
+
+    def require_an_end(self, duration: float | None) -> None:
+        for stream in self.streams:
+            if stream.live and duration is None:
+                raise DetrtError(f"The camera {stream.name} never ends. Say how long to watch it: --duration 60.")
 
 
 def _save_frames(source: Source, wanted: int, duration: float | None, folder: Path, optional: bool) -> NamedFiles:
@@ -166,7 +175,7 @@ def _save_frames(source: Source, wanted: int, duration: float | None, folder: Pa
     return saved
 
 
-def _in_equal_shares(sources: Sequence[list[Sample]], limit: int) -> list[list[Sample]]:
+def in_equal_shares(sources: Sequence[list[T]], limit: int) -> list[list[T]]:
     """At most `limit` samples in all. What a small source leaves of its share goes to the others."""
     shares = list(sources)
     smallest_first = sorted(range(len(sources)), key=lambda index: len(sources[index]))
@@ -195,10 +204,8 @@ def sampled(
     for name in names:
         if str(name).lower().endswith(".json"):
             raise DetrtError(f"{name} is no source of frames. Give its images' folder, and the labels with --data.")
-    sources = _SourcesByKind.of(names, limit, stills)
-    for stream in sources.streams:
-        if stream.live and duration is None:
-            raise DetrtError(f"The camera {stream.name} never ends. Say how long to watch it: --duration 60.")
+    sources = SourcesByKind.of(names, limit, stills)
+    sources.require_an_end(duration)
 
     with scratch_folder() as scratch:
         files = [{path: str(path) for path in evenly(group, 2 * limit)} for group in sources.image_groups]
@@ -208,8 +215,8 @@ def sampled(
             optional = stream.address in sources.videos_in_folders
             files.append(_save_frames(stream, share, duration if stream.live else None, folder, optional))
 
-        frame_filter = _FrameFilter()
-        samples = _in_equal_shares([frame_filter.usable(each) for each in files], limit)
+        frame_filter = FrameFilter()
+        samples = in_equal_shares([frame_filter.usable(each) for each in files], limit)
         count = sum(map(len, samples))
         if count < at_least:
             raise DetrtError(

@@ -1,6 +1,6 @@
 """How well tracks follow labelled ones: HOTA (Luiten et al., 2021) as TrackEval computes it, and AP beside it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -49,6 +49,11 @@ def score_tracks(labels: TrackLabels, found: Sequence[Detections]) -> TrackFigur
         deta=100 * float(detection.mean()),
         assa=100 * float(association.mean()),
     )
+
+
+def score_frames(labels: TrackLabels, found: Mapping[int, Detections]) -> Scored:
+    """The AP on some of a video's frames, which are given by their indices. It needs no tracks."""
+    return _average_precision(labels, [_scored_frame(labels, index, each) for index, each in found.items()])
 
 
 def _best_pairs(gain: Floats) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

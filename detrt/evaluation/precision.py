@@ -1,5 +1,6 @@
 """COCO's average precision, on a 0-100 scale, and how sure a difference between two models is."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -96,6 +97,12 @@ class Scored:
                 pieces[category].append(_Matches.of(entries))
         return [_PrecisionRecallCurve(pieces.pop(category)) for category in sorted(pieces)]
 
+    def at_iou_50(self) -> "Scored":
+        """A copy whose `resampled` gives AP50."""
+        loose = copy.copy(self)
+        loose._curves = [curve.at_iou_50() for curve in self._curves]
+        return loose
+
     def resampled(self, repeats: Floats, weighted: bool = False) -> Floats:
         """The AP of each of the data sets [S, images] that hold each image so many times.
 
@@ -154,6 +161,12 @@ class _PrecisionRecallCurve:
         self._right = [np.flatnonzero(row) for row in matched & ~ignored]
         self._ignored = [np.flatnonzero(row) for row in ignored]
         self._object_images = np.concatenate([piece.object_images for piece in pieces])
+
+    def at_iou_50(self) -> "_PrecisionRecallCurve":
+        loose = copy.copy(self)
+        loose._right = self._right[:1]
+        loose._ignored = self._ignored[:1]
+        return loose
 
     def objects(self, repeats: Floats) -> Floats:
         return repeats @ np.bincount(self._object_images, minlength=repeats.shape[1])

@@ -1,4 +1,4 @@
-"""The accuracy verdict: whether a changed model still detects well enough. `calibrate`, `export` and `tune` share it.
+"""The accuracy verdict: whether a changed model still detects well enough. Every verb that makes one shares it.
 
 docs/measuring.md states the rule.
 """
@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
 from detrt.core.detections import Detections
 from detrt.core.errors import DetrtError
-from detrt.core.matching import DRIFT_AT_ONE_AP, Verdict, drift_terms
+from detrt.core.matching import DRIFT_AT_ONE_AP, Basis, Verdict, drift_terms
 from detrt.datasets.coco import Dataset
 from detrt.datasets.sampling import digest_of, paths_of
 from detrt.datasets.split import Split
@@ -58,7 +57,7 @@ def change_by_drift(candidate: Sequence[Detections], reference: Sequence[Detecti
 class Judgement:
     """What a changed model loses on held-out frames, and the verdict on that."""
 
-    by: Literal["ap", "drift"]
+    by: Basis
     frames: int
     change: Difference
     max_drop: float | None  # the budget, if there is one
@@ -68,7 +67,7 @@ class Judgement:
         return None if self.max_drop is None else verdict_on(self.change, self.max_drop)
 
     def __str__(self) -> str:
-        basis = ", as estimated from drift" if self.by == "drift" else ""
+        basis = "" if self.by == "ap" else f", as estimated from {self.by}"
         measured = f"{self.change} on {self.frames} held-out frames{basis}."
         if self.max_drop is None:
             return measured
@@ -90,6 +89,17 @@ class Judgement:
         raise CheckFailedError(
             f"{subject} loses too much, so nothing was written: {self} {cure}{hint} "
             "If this loss is acceptable, raise --max-drop; the work done so far is cached."
+        )
+
+
+def require_detections(found: Sequence[Detections], subject: str) -> None:
+    """Refuses frames in which the reference, called `subject`, finds too little to judge another model by."""
+    confident = sum(int((each.confidence > CONFIDENT).sum()) for each in found)
+    if confident < MIN_DETECTIONS:
+        raise UnjudgedError(
+            f"{subject} has {confident} detections over {CONFIDENT} in the {len(found)} frames that "
+            f"are to judge the result, and at least {MIN_DETECTIONS} are needed. Give more frames in which it "
+            "finds objects."
         )
 
 
@@ -121,13 +131,7 @@ class Baseline:
 
     def require_enough(self, max_drop: float) -> None:
         """Refuses frames on which any model would pass."""
-        confident = sum(int((each.confidence > CONFIDENT).sum()) for each in self.found)
-        if confident < MIN_DETECTIONS:
-            raise UnjudgedError(
-                f"The model has {confident} detections over {CONFIDENT} in the {len(self.paths)} frames that "
-                f"are to judge the result, and at least {MIN_DETECTIONS} are needed. Give more frames in which it "
-                "finds objects."
-            )
+        require_detections(self.found, "The model")
         if self._scored is None:
             return
         ap = self._scored.figures["ap"] or 0

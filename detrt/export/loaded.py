@@ -12,7 +12,7 @@ from torchvision.transforms.functional import normalize
 
 from detrt.core.canvas import ResizeRule, Size, round_canvas
 from detrt.core.detections import Detections, Image, size_of
-from detrt.core.manifest import Manifest, Panoptic
+from detrt.core.manifest import Distilled, Manifest, Panoptic
 from detrt.datasets.labels import Labels
 from detrt.export.ops import Operators
 from detrt.export.settings import Choices
@@ -54,6 +54,7 @@ class LoadedModel(ABC):
     panoptic: Panoptic | None = None
 
     # Loading sets these.
+    distilled: Distilled | None = None
     assumed: Mapping[str, str] = _NOTHING
     open_settings: frozenset[str] = frozenset()  # those for which labelled images may show a better value
     other_models: Sequence[str] = ()  # in the same checkpoint, by their --weights-key
@@ -111,6 +112,7 @@ class LoadedModel(ABC):
             score_threshold=self.score_threshold,
             assumed=dict(self.assumed),
             panoptic=self.panoptic,
+            distilled=self.distilled,
         )
 
     def pixels(self, frame: Image, size: Size, canvas: Size) -> Tensor:

@@ -12,6 +12,8 @@ from detrt.core.canvas import MAX_CANVAS_SIDE, STRIDE
 LABELS_KEY = "detrt_labels"
 OWN_ARCHITECTURE_KEY = "detrt_own_architecture"
 STRETCH_KEY = "detrt_stretch"
+TEACHER_KEY = "detrt_teacher"  # this and the next are a student's
+FOOTAGE_KEY = "detrt_footage"
 
 # A size that may be the model's, or only that of a data loader whose frames the model scaled again.
 IMAGE_SIZE_KEY = "detrt_image_size"

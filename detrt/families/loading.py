@@ -4,7 +4,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from detrt.core.errors import DetrtError, needs_extra
+from detrt.core.manifest import Distilled
 from detrt.datasets.labels import has_names, named_by_checkpoint
+from detrt.export.saved import FOOTAGE_KEY, TEACHER_KEY
 from detrt.export.settings import Choices
 from detrt.families import ModelOptions
 from detrt.families.names import classify
@@ -35,6 +37,8 @@ def load_detector(
     loaded.assumed = choices.assumed
     loaded.open_settings = choices.open_settings
     loaded.other_models = choices.other_models
+    if isinstance(footage := choices.saved.get(FOOTAGE_KEY), list):
+        loaded.distilled = Distilled(str(choices.saved.get(TEACHER_KEY)), tuple(map(str, footage)))
     if (weights or kind == "folder") and not has_names(loaded.labels):
         file = Path(weights) if weights else Path(model, "model.safetensors")  # names may lie beside it
         loaded.labels = named_by_checkpoint(loaded.labels, loaded.saved_names, file, loaded.has_background)

@@ -1,40 +1,29 @@
-"""A COCO data set as batches, scaled and padded exactly as an exported model gets its frames."""
+"""A COCO data set as examples, and views of examples as batches of an exported model's inputs."""
 
 import logging
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from detrt.core.canvas import Size
-from detrt.core.detections import Image, rescale, size_of
+from detrt.core.canvas import Size, round_canvas
+from detrt.core.detections import Image, size_of
 from detrt.core.errors import DetrtError
-from detrt.core.manifest import Manifest
 from detrt.datasets.coco import Dataset
-from detrt.evaluation.passes import batches_of
-from detrt.runtime.cpu.backend import paint_canvas
-from detrt.training.options import TrainingOptions
+from detrt.training.augmentation import TrainingView
+from detrt.training.examples import Example
+from detrt.video.sources import read_image
 
 log = logging.getLogger(__name__)
 
 HELD_OUT = 8  # one image in so many
-MIN_BOX_SIDE = 0.01  # in canvas pixels
-
-
-@dataclass(frozen=True)
-class Example:
-    """An image and its objects, in its own pixels."""
-
-    path: Path
-    xyxy: NDArray[np.float32]
-    classes: NDArray[np.int64]
+STORED_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -43,6 +32,8 @@ class Batch:
     size: Tensor
     frames: list[Size]  # before scaling
     truth: list[tuple[Tensor, Tensor]]  # each frame's boxes, in canvas pixels, and their classes
+    unsure: Sequence[Tensor] = ()  # each frame's boxes that are neither objects nor background
+    certainty: Sequence[Tensor] = ()  # of each frame's objects, up to 1
 
 
 def class_names(dataset: Dataset) -> dict[int, str]:
@@ -57,24 +48,6 @@ def class_names(dataset: Dataset) -> dict[int, str]:
     if unused := [name for category, name in dataset.categories.items() if category not in used]:
         log.info("Leaving out the categories that have no boxes to train on: %s.", ", ".join(unused))
     return names
-
-
-def _sided_classes(dataset: Dataset) -> list[str]:
-    """The names that a mirror would make wrong: those with a left or a right, and digits."""
-    names = list(dataset.categories.values())
-    sided = [name for name in names if re.search(r"(?<![a-z])(?i:left|right)(?![a-z])|[a-z](Left|Right)", name)]
-    digits = [name for name in names if re.fullmatch(r"\d", name)]
-    return sided + (digits if len(digits) == 10 else [])
-
-
-def with_mirroring_settled(plan: TrainingOptions, dataset: Dataset) -> TrainingOptions:
-    """Unless the user has chosen, images are mirrored if no class has a side."""
-    if plan.mirror is not None:
-        return plan
-    sided = _sided_classes(dataset)
-    if sided:
-        log.info("No image is mirrored, since that would change these classes: %s.", ", ".join(sided))
-    return replace(plan, mirror=not sided)
 
 
 def _part(dataset: Dataset, image_ids: set[Any]) -> Dataset:
@@ -114,34 +87,41 @@ def examples_of(dataset: Dataset, class_ids: dict[int, int]) -> list[Example]:
     ]
 
 
-def _truth(example: Example, size: Size, scaled: Size, is_flipped: bool, device: str) -> tuple[Tensor, Tensor]:
-    """Its boxes in canvas pixels, and their classes. A box is clipped, and dropped if nothing is left."""
-    xyxy = rescale(example.xyxy, size, scaled)
-    if is_flipped:
-        xyxy[:, [0, 2]] = scaled[0] - xyxy[:, [2, 0]]
-    has_area = (xyxy[:, 2:] - xyxy[:, :2] > MIN_BOX_SIDE).all(1)
-    return torch.tensor(xyxy[has_area]).to(device), torch.tensor(example.classes[has_area]).to(device)
+class ImageStore:
+    """Reads the examples' images, and keeps the first of them in memory: decoding takes longer than a small step."""
+
+    def __init__(self) -> None:
+        self._images: dict[Path, Image] = {}
+        self._bytes = 0
+
+    def read(self, path: Path) -> Image:
+        if path in self._images:
+            return self._images[path]
+        image = read_image(path)
+        if self._bytes + image.nbytes <= STORED_BYTES:
+            self._images[path] = image
+            self._bytes += image.nbytes
+        return image
 
 
-def _painted(frames: list[Image], manifest: Manifest, device: str) -> tuple[Tensor, Tensor]:
-    """An exported model's two inputs, on the smallest canvas that holds these frames."""
-    width, height = np.max([manifest.resize.canvas_for(size_of(frame)) for frame in frames], 0).tolist()
-    inputs = paint_canvas(replace(manifest, canvas=(width, height), batch=len(frames)), frames)
-    return torch.from_numpy(inputs["image"]).to(device), torch.tensor(inputs["size"]).to(device)
+def _batch_of(views: Sequence[TrainingView], device: str) -> Batch:
+    """On the smallest canvas that holds them."""
+    sizes = [size_of(view.image) for view in views]
+    canvas_width, canvas_height = round_canvas(np.max(sizes, 0).tolist())
+    image = np.zeros((len(views), canvas_height, canvas_width, 3), np.uint8)
+    for slot, (width, height), view in zip(image, sizes, views, strict=True):
+        slot[:height, :width] = view.image
+    return Batch(
+        image=torch.from_numpy(image).to(device),
+        size=torch.tensor(sizes, dtype=torch.int32, device=device),
+        frames=[view.frame for view in views],
+        truth=[(torch.tensor(view.xyxy, device=device), torch.tensor(view.classes, device=device)) for view in views],
+        certainty=[torch.tensor(view.certainty, device=device) for view in views],
+        unsure=[torch.tensor(view.unsure, device=device) for view in views],
+    )
 
 
-def batches(
-    examples: Sequence[Example], manifest: Manifest, device: str, flipped: Sequence[bool] = ()
-) -> Iterator[Batch]:
-    """The examples in order. `flipped` says of each whether to mirror it."""
-    waiting = zip(examples, flipped or [False] * len(examples), strict=True)
-    for read in batches_of([example.path for example in examples], manifest.batch):
-        frames = []
-        truth = []
-        for frame in read:
-            example, is_flipped = next(waiting)
-            size = size_of(frame)
-            frames.append(np.ascontiguousarray(frame[:, ::-1]) if is_flipped else frame)
-            truth.append(_truth(example, size, manifest.resize.scaled(size), is_flipped, device))
-        image, sizes = _painted(frames, manifest, device)
-        yield Batch(image, sizes, [size_of(frame) for frame in frames], truth)
+def batches(views: Iterable[TrainingView], size: int, device: str) -> Iterator[Batch]:
+    waiting = iter(views)
+    while group := list(islice(waiting, size)):
+        yield _batch_of(group, device)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +11,9 @@ from detrt.core.detections import Detections
 from detrt.export.backbones import batch_norms
 from detrt.export.layers import Normalize
 from detrt.export.loaded import LoadedModel, Prediction
-from detrt.training.data import Batch, Example
+from detrt.training.data import Batch
+from detrt.training.examples import Example
+from detrt.training.options import TrainingOptions
 
 # Multiples of the learning rate.
 BACKBONE_RATE = 0.1
@@ -36,6 +38,13 @@ class Learner(ABC):
     model: nn.Module
     body: nn.Module  # the backbone, without any pyramid
     head: nn.Module  # the layers that have a part for each class
+
+    takes_crops: ClassVar[bool] = False  # whether what it learns in a part of a frame holds in the whole
+    ignores_unsure: ClassVar[bool] = False  # whether its loss reads `Batch.unsure`. If not, those are painted over
+
+    # What `distill` trains it with.
+    rate: ClassVar[float] = TrainingOptions.lr
+    batch: ClassVar[int] = TrainingOptions.train_batch
 
     @classmethod  # noqa: B027 (optional)
     def require_trainable(cls, loaded: LoadedModel) -> None:

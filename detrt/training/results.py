@@ -1,5 +1,6 @@
 """What `finetune` returns. No PyTorch here."""
 
+from collections.abc import Sequence
 from typing import TypedDict
 
 
@@ -15,3 +16,8 @@ class EpochResult(TypedDict):
     loss: float | None
     ap: float  # on the validation images
     ap50: float
+
+
+def best_epoch(history: Sequence[EpochResult]) -> EpochResult:
+    """The one whose weights are kept: of those after some training, the last with the highest AP."""
+    return max(reversed(history[1:]), key=lambda epoch: epoch["ap"])

@@ -12,6 +12,7 @@ import torch
 from detrt.core.errors import DetrtError
 from detrt.core.options import flag
 from detrt.training.loop import Loop
+from detrt.training.options import TrainingOptions
 from detrt.training.results import EpochResult
 from detrt.training.saving import save
 
@@ -72,7 +73,9 @@ class PartialCheckpoint:
         return history
 
     def _require_same_run(self, saved: Mapping[str, Any]) -> None:
-        changes = [f"{name} was {saved.get(name)}" for name, now in self._options.items() if saved.get(name) != now]
+        defaults = {flag(name): value for name, value in asdict(TrainingOptions()).items()}
+        saved = defaults | dict(saved)  # earlier releases had fewer options
+        changes = [f"{name} was {saved[name]}" for name, now in self._options.items() if saved[name] != now]
         changes += [f"{name} differed" for name, now in self._digests.items() if saved.get(name) != now]
         if changes:
             cure = "Repeat its command, or delete it to start again."

@@ -11,7 +11,7 @@ from detrt.core.errors import DetrtError
 from detrt.core.files import atomic
 from detrt.export.backbones import batch_norms
 from detrt.export.loaded import LoadedModel
-from detrt.export.saved import LABELS_KEY, STRETCH_KEY
+from detrt.export.saved import FOOTAGE_KEY, LABELS_KEY, STRETCH_KEY, TEACHER_KEY
 
 
 def configuration_of(loaded: LoadedModel) -> dict[str, Any]:
@@ -27,6 +27,9 @@ def configuration_of(loaded: LoadedModel) -> dict[str, Any]:
     }
     if loaded.resize.stretch:
         shared[STRETCH_KEY] = loaded.resize.stretch
+    if loaded.distilled:
+        shared[TEACHER_KEY] = loaded.distilled.teacher
+        shared[FOOTAGE_KEY] = list(loaded.distilled.footage)
     return shared | loaded.own_settings(shared)
 
 

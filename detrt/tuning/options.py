@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from detrt.calibration.options import TARGETS, TargetOptions, VerdictOptions
+from detrt.calibration.options import TargetAtHand, TargetOptions, VerdictOptions
 from detrt.core.errors import DetrtError
-from detrt.core.options import Allowed, Option, Options, Paths, as_flags, one_of, positive
+from detrt.core.options import Allowed, Option, Options, Paths, as_flags, positive
 from detrt.datasets.options import SamplingOptions
 from detrt.tuning.levers import FITTED, Levers
 
@@ -56,15 +56,7 @@ class Goal(Options):
         float | None, Option("MS", "Instead, find the most accurate within this time.", positive())
     ] = None
     time_limit: Annotated[float, Option("MINUTES", "How long to take.", positive())] = 30
-    target: Annotated[
-        str | None,
-        Option(
-            "tensorrt|cpu",
-            "The back end that will run it. Default: this machine's.",
-            one_of(*TARGETS),
-            flags=("--for",),
-        ),
-    ] = None
+    target: TargetAtHand = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

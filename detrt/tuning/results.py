@@ -2,13 +2,14 @@
 
 from typing import Literal, TypedDict
 
+from detrt.core.matching import Basis
 from detrt.evaluation.results import ApChange
 
 
 class HeldOutResult(TypedDict):
     """The chosen variant against the original, on the frames that were held out."""
 
-    by: Literal["ap", "drift"]
+    by: Basis
     frames: int
     change: ApChange
     verdict: Literal["passed", "failed", "inconclusive"] | None  # None under `max_latency`

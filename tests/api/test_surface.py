@@ -15,7 +15,7 @@ import detrt
 from detrt.api.arguments import BuildArguments, DetectorScope, ExportArguments, InspectArguments
 from detrt.core.wording import in_keywords
 
-VERBS = ["bench", "build_engine", "calibrate", "evaluate", "export_onnx", "finetune", "inspect", "tune"]
+VERBS = ["bench", "build_engine", "calibrate", "distill", "evaluate", "export_onnx", "finetune", "inspect", "tune"]
 
 
 def test_dir_and_help_show_the_api():

@@ -46,6 +46,7 @@ def test_the_readmes_commands_run_in_order(detrt, machine, tiny_model, tiny_onnx
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     files = {".pth": "weights.pth", ".json": labelled, ".onnx": tiny_onnx, ".jpg": labelled.with_name("00.png")}
     quickly = {"bench": ["--seconds", "0.1"], "tune": ["--time-limit", "0.001"]}
+    quickly["distill"] = ["--data", shapes.video(tmp_path / "shapes.mp4"), "--steps", "60", "--max-drop", "100"]
 
     def stand_in(word):
         if word in NAMES:

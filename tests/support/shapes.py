@@ -40,6 +40,13 @@ def scene(seed, size=(160, 128), count=3):
     return image, np.array(boxes, np.float32).reshape(-1, 4), classes
 
 
+def video(path, frames=128):
+    """With a new scene in each frame."""
+    from tests.support import clips  # late, since the GPU tests run where PyAV may be missing
+
+    return clips.write(path, [clips.ycbcr(scene(5000 + seed, (192, 128), count=5)[0] / 255) for seed in range(frames)])
+
+
 def awkward_frames():
     return {
         "ordinary": scene(1000)[0],

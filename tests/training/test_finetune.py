@@ -2,9 +2,9 @@ import copy
 import json
 import resource
 from dataclasses import replace
+from types import SimpleNamespace
 
 import cv2
-import numpy as np
 import pytest
 import torch
 import transformers
@@ -20,7 +20,7 @@ from detrt.datasets.coco import Dataset
 from detrt.export.saved import OWN_ARCHITECTURE_KEY
 from detrt.families.identify import family_named
 from detrt.families.loading import load_detector
-from detrt.training import data, loop
+from detrt.training import data, loop, run
 from detrt.training.options import TrainingOptions
 from detrt.training.saving import configuration_of, save
 from tests.support import shapes
@@ -117,14 +117,21 @@ def test_a_failed_write_names_its_cause_and_loses_nothing(tiny_model, tmp_path):
 
 
 def test_a_resumed_detr_is_the_same_and_exports_with_no_flags(tiny_detr, few, tmp_path, monkeypatch):
-    options = {"epochs": 2, "short_side": 32, "freeze_backbone": True, "seed": 7, "std": (0.3, 0.3, 0.3)}
+    options = {
+        "epochs": 2,
+        "short_side": 32,
+        "freeze_backbone": True,
+        "seed": 7,
+        "jitter": True,
+        "std": (0.3, 0.3, 0.3),
+    }
     history = finetune(tiny_detr, few, tmp_path / "whole.pth", **options)
     path, epoch = tmp_path / "cut.pth", loop.Loop.epoch
 
-    def interrupted(self, number):
+    def interrupted(self, number, seconds):
         if number == 2:
             raise KeyboardInterrupt
-        return epoch(self, number)
+        return epoch(self, number, seconds)
 
     path.write_bytes(b"an older result")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -164,16 +171,31 @@ def test_a_faster_rcnns_settings_are_saved_or_it_is_marked_as_the_users_own(cano
         assert (configuration_of(loaded), loaded.assumed) == (saved, {})
 
 
-def test_boxes_follow_their_pixels_through_scaling_and_flipping(tiny_model, tmp_path):
-    image = np.zeros((64, 96, 3), np.uint8)
-    image[10:30, 8:40] = 255
-    cv2.imwrite(str(tmp_path / "a.png"), image)
-    example = data.Example(tmp_path / "a.png", np.float32([[8, 10, 40, 30], [200, 0, 300, 9]]), np.array([1, 2]))
-    (batch,) = data.batches([example] * 2, load_detector(tiny_model).manifest((0, 0), 2, 0), "cpu", [False, True])
-    for pixels, (boxes, classes) in zip(batch.image.numpy(), batch.truth, strict=True):
-        x, y, width, height = cv2.boundingRect((pixels[..., 0] > 127).astype(np.uint8))
-        assert (boxes.tolist(), classes.tolist()) == ([[x, y, x + width, y + height]], [1])
-    assert batch.truth[1][0][0, 0] == 2 * (96 - 40)
+def test_the_best_epoch_is_kept_and_its_weights_are_the_average(tiny_model, few, tmp_path, monkeypatch):
+    validated = []
+    scores = iter([90, 10, 50, 20] * 2)
+
+    def detect(self, examples):
+        validated.append(copy.deepcopy(self.learner.model.state_dict()))
+
+    monkeypatch.setattr(loop.Loop, "detect", detect)
+    monkeypatch.setattr(run, "Scored", lambda *_: SimpleNamespace(figures={"ap": next(scores), "ap50": 0}))
+    for average in True, False:
+        finetune(tiny_model, few, tmp_path / "a.pth", epochs=3, average=average)
+        torch.testing.assert_close(torch.load(tmp_path / "a.pth")["model"], validated[-2], atol=0, rtol=0)
+    name = "roi_heads.box_head.fc7.weight"
+    assert not torch.equal(validated[2][name], validated[6][name])
+
+
+def test_a_time_limit_cuts_each_epoch_short(tiny_model, labelled, tmp_path, caplog):
+    caplog.set_level("INFO")
+    finetune(tiny_model, labelled, tmp_path / "a.pth", labels=shapes.LABELS, epochs=2, time_limit=1e-9, crop=64)
+    assert "of 2 steps in all" in caplog.text
+
+
+def test_a_detr_takes_no_crops(tiny_detr, few, tmp_path):
+    with pytest.raises(DetrtError, match="whole frames only"):
+        finetune(tiny_detr, few, tmp_path / "a.pth", crop=64)
 
 
 @pytest.mark.parametrize("model", ["tiny_model", "tiny_detr"])

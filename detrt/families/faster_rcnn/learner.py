@@ -21,6 +21,8 @@ Tensors = dict[str, Tensor]
 
 
 class FasterRCNNLearner(Learner):
+    takes_crops = True
+
     @classmethod
     def require_trainable(cls, loaded: LoadedModel) -> None:
         assert isinstance(loaded, LoadedFasterRCNN)

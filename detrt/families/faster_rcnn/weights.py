@@ -22,7 +22,7 @@ from detrt.export.checkpoints import State, count_of, load_strictly, renamed, sh
 from detrt.export.grey import give_luma
 from detrt.export.pooling import RoIMaxPool
 from detrt.export.settings import Choices
-from detrt.families.faster_rcnn import FAMILY, LOW_RESOLUTION, STANDARD_RULE
+from detrt.families.faster_rcnn import FAMILY, LOW_RESOLUTION, STANDARD_RULE, mobilenet
 from detrt.families.faster_rcnn.instance_heads import box_tensors, title_of
 
 CLASS_WEIGHTS = "roi_heads.box_predictor.cls_score.weight"
@@ -68,6 +68,11 @@ def _pyramid_backbone(state: State, source: str) -> _Backbone | None:
         title += " FPN v2" if has_norm else " FPN"
         stages = [f"layer{stage}" for stage in range(5 - levels, 5)]
         sizes = [(size,) for size in _FPN_SIZES] if levels == 4 else None
+    elif strides := mobilenet.strides_in(state, [shape[1] for shape in laterals]):
+        body = mobilenet.untrained(strides[-1])
+        title = mobilenet.TITLE
+        stages = [str(mobilenet.LAST_BLOCKS[stride]) for stride in strides]
+        sizes = None
     elif _has(state, "backbone.body.16.0.") and levels == 2:
         body = torchvision.models.mobilenet_v3_large().features
         title = "MobileNetV3-Large FPN"

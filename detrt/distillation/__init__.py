@@ -1,0 +1,1 @@
+"""Distillation: a small model learns some footage from what a large one detects in it."""
