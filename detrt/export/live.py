@@ -101,3 +101,16 @@ def refuse_own_steps(model: nn.Module, evidence: str) -> DetrtError:
         f"The {type(model).__name__} has steps of its own that detrt cannot reproduce: {evidence}. Look for a "
         "wrapper, a hook or a replaced method, and pass the detector without it."
     )
+
+
+def call_as_detr(model: nn.Module, pixels: Tensor) -> tuple[Tensor, Tensor] | None:
+    """The model's logits and boxes, if it takes and gives them in transformers' form or the original's."""
+    pixels = for_model(pixels, model)
+    mask = torch.ones_like(pixels[:, 0], dtype=torch.long)
+    for arguments in ([pixels], [pixels, mask]):
+        try:
+            result = model(*arguments)
+            return result["logits" if "logits" in result else "pred_logits"], result["pred_boxes"]
+        except Exception as error:  # the user's own code, with a signature or a result of its own
+            log.debug("Calling the %s: %r", type(model).__name__, error)
+    return None

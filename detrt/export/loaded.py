@@ -34,6 +34,7 @@ class LoadedModel(ABC):
 
     family: ClassVar[str]  # its name
     has_background: ClassVar[bool] = False  # whether class 0 is no class
+    takes_any_stretch: ClassVar[bool] = False  # whether --short-side scales the size that it stretches frames to
 
     # Options of its family that labelled images can settle, with the values to try. A wrong major one ruins every
     # detection, so it is tried first, and in combination with others.
@@ -97,6 +98,9 @@ class LoadedModel(ABC):
         if self.size_limit:
             return round_canvas(self.resize.fitted(frame, self.size_limit) if frame else self.size_limit)
         return self.resize.canvas_for(frame)
+
+    def fit_to(self, canvas: Size) -> None:  # noqa: B027 (optional)
+        """Is told the canvas before it is traced, and may change its `resize` to suit."""
 
     def manifest(self, canvas: Size, batch: int, max_detections: int) -> Manifest:
         return Manifest(

@@ -114,8 +114,11 @@ class Choices:
             self.assumed.update({name: show(standard[name]) for name in unknown})
         return own.after_loader(**{name: self.given(name, value) for name, value in standard.items()})
 
-    def resize(self, rule: ResizeRule, *, certain: bool) -> ResizeRule:
-        """`rule` as the flags change it. If it is only the standard, saved sizes come first."""
+    def resize(self, rule: ResizeRule, *, certain: bool, scales_stretch: int = 0) -> ResizeRule:
+        """`rule` as the flags change it. If it is only the standard, saved sizes come first.
+
+        With `scales_stretch`, a short side scales the size that frames are stretched to, in steps of so many pixels.
+        """
         short_side = self.given("short_side")
         long_side = self.given("long_side")
         stretch = self.known("stretch", STRETCH_KEY)
@@ -123,6 +126,10 @@ class Choices:
             stretch = rule.stretch
         if stretch:
             width, height = map(int, stretch)
+            if scales_stretch and short_side and "stretch" not in self._given:
+                steps = short_side / min(width, height) / scales_stretch
+                width, height = (max(round(side * steps), 1) * scales_stretch for side in (width, height))
+                short_side = long_side = None
             sides = min(width, height), max(width, height)
             if short_side not in (None, sides[0]) or long_side not in (None, sides[1]):
                 raise DetrtError(

@@ -18,6 +18,7 @@ from detrt.core.manifest import INPUTS, Manifest
 from detrt.core.operators import IR_VERSION, OPSET
 from detrt.export.loaded import LoadedModel
 from detrt.export.ops import OpaqueOperators
+from detrt.export.tidying import tidy
 from detrt.graph.functions import attach_functions
 from detrt.graph.model import tensor_types
 
@@ -29,6 +30,7 @@ MAX_TENSOR_ELEMENTS = 2**31 - 1
 def trace(loaded: LoadedModel, canvas: Size, batch: int) -> tuple[onnx.ModelProto, Manifest]:
     """The graph, and the manifest that it is yet to be given."""
     log.info("Exporting on a %dx%d canvas.", *canvas)
+    loaded.fit_to(canvas)
     module = loaded.fixed_shape(canvas, OpaqueOperators())
     manifest = loaded.manifest(canvas, batch, max_detections=0)  # which only the graph tells
     model = _to_onnx(module, canvas, batch, manifest.outputs)
@@ -48,7 +50,8 @@ def _to_onnx(module: nn.Module, canvas: Size, batch: int, outputs: Sequence[str]
 
     image = torch.zeros(batch, canvas[1], canvas[0], 3, dtype=torch.uint8)
     size = torch.tensor([canvas] * batch, dtype=torch.int32)
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for chatty in ("torch.onnx", "onnxscript"):
+        logging.getLogger(chatty).setLevel(logging.ERROR)
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         program = torch.onnx.export(
@@ -63,7 +66,8 @@ def _to_onnx(module: nn.Module, canvas: Size, batch: int, outputs: Sequence[str]
     model = program.model_proto
     del program
     _drop_exporter_notes(model)
-    model, _ = onnxsim.simplify(model)
+    model, _ = onnxsim.simplify(model, skipped_optimizers=["fuse_attention"])  # which only ONNX Runtime could read
+    model = tidy(model)
     attach_functions(model)
     model.ir_version = IR_VERSION
     model.producer_name = "detrt"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from detrt.export.options import SharedModelOptions
 from detrt.families.family import Family
 
-_FOLDERS = ("faster_rcnn", "detr")
+_FOLDERS = ("faster_rcnn", "detr", "hub")
 
 FAMILIES: tuple[Family, ...] = tuple(import_module(f"{__name__}.{folder}").FAMILY for folder in _FOLDERS)
 

@@ -23,9 +23,14 @@ def family_of_model_type(model_type: str) -> Family | None:
     return next((family for family in FAMILIES if model_type in family.model_types), None)
 
 
+def supported_models() -> str:
+    """Their titles, for a message."""
+    *first, last = (family.full_title for family in FAMILIES)
+    return f"{', '.join(first)} and {last}"
+
+
 def unsupported(source: str, what: str) -> DetrtError:
-    titles = " and ".join(family.full_title for family in FAMILIES)
-    return DetrtError(f"{source} is {what}, which detrt does not support. It exports plain {titles}.")
+    return DetrtError(f"{source} is {what}, which detrt does not support. It exports {supported_models()}.")
 
 
 def family_of_tensors(tensor_names: Iterable[str], source: str) -> Family:
@@ -37,5 +42,7 @@ def family_of_tensors(tensor_names: Iterable[str], source: str) -> Family:
     for family in FAMILIES:
         if relative := family.relative_among(names):
             raise unsupported(source, relative)
-    titles = " nor a ".join(family.full_title for family in FAMILIES)
-    raise DetrtError(f"{source} is neither a {titles}. Its tensors begin: {', '.join(names[:3])}.")
+    raise DetrtError(
+        f"{source} is none of the models that detrt exports: {supported_models()}. "
+        f"Its tensors begin: {', '.join(names[:3])}."
+    )

@@ -2,7 +2,8 @@
 
 The trunk is the weighted layers and whatever lies between two of them. That leaves normalisation and
 position encodings (before any weights) and box arithmetic (after the last, or feeding only RoIAlign's
-boxes) in FP32, with no list of names to keep up to date.
+boxes) in FP32, with no list of names to keep up to date. Newer DETRs also choose queries, sample feature maps and
+refine boxes between their layers. That arithmetic is found from the operators that it ends in, and is FP32 too.
 """
 
 from collections.abc import Iterable
@@ -21,7 +22,10 @@ TRUNK_MARK = "detrt_fp16/"
 
 _WEIGHTED = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 _ALWAYS_IN_TRUNK = _WEIGHTED | QDQ  # a scale must have the type of the layer that it feeds
-_NORMALISATIONS = {"LayerNormalization", "InstanceNormalization", "GroupNormalization"}
+_NORMALISATIONS = {"LayerNormalization", "InstanceNormalization", "GroupNormalization", "Sqrt", "Reciprocal"}
+# The input that holds coordinates, scores to choose by, or a sum of squares.
+_DELICATE_SLOTS = {"GridSample": 1, "Sin": 0, "Cos": 0, "TopK": 0, "Sqrt": 0}
+_NEVER_IN_TRUNK = {*_NORMALISATIONS, *_DELICATE_SLOTS, "Cast"}
 
 
 def _data_slots(node: onnx.NodeProto) -> range:
@@ -33,13 +37,24 @@ def _data_slots(node: onnx.NodeProto) -> range:
     return range(len(node.input))
 
 
+def _delicate_tensors(graph: onnx.GraphProto) -> set[str]:
+    """The delicate inputs, and what they are computed from, back to a weighted layer's output or to a square."""
+    tensors: set[str] = set()
+    for node in reversed(graph.node):
+        if node.op_type in _DELICATE_SLOTS:
+            tensors.add(node.input[_DELICATE_SLOTS[node.op_type]])
+        if tensors.intersection(node.output) and node.op_type not in {*_WEIGHTED, "Pow"}:
+            tensors.update(node.input)
+    return tensors
+
+
 def before_weights(model: onnx.ModelProto) -> set[str]:
-    """The tensors whose values go on into a weighted layer."""
+    """The tensors whose values go on into a weighted layer, other than delicate ones."""
     tensors: set[str] = set()
     for node in reversed(model.graph.node):
         if node.op_type in _WEIGHTED or tensors.intersection(node.output):
             tensors.update(node.input[slot] for slot in _data_slots(node))
-    return tensors
+    return tensors - _delicate_tensors(model.graph)
 
 
 def has_transformer(model: onnx.ModelProto) -> bool:
@@ -69,7 +84,7 @@ def mark_trunk(model: onnx.ModelProto, fp32_transformer: bool = False) -> None:
         precedes_weights = not before.isdisjoint(node.output)
         if always or follows_weights:
             after.update(node.output)
-        if always or (follows_weights and precedes_weights and node.op_type not in _NORMALISATIONS):
+        if always or (follows_weights and precedes_weights and node.op_type not in _NEVER_IN_TRUNK):
             node.name = f"{TRUNK_MARK}{number}/{node.name}"
 
 

@@ -28,22 +28,21 @@ def normalisation(index: GraphIndex, writer: NodeWriter, node: onnx.NodeProto) -
     """Normalises channels-last, as the frame arrives. As exported, it takes two kernels and an FP32 copy."""
     if node.op_type != "Mul":  # the last step, which zeroes the padding
         return None
-    chain = index.chain(node.input[0], "Mul", "Sub", "Concat", "Split", "Transpose", "Cast")
+    reordering = ("Concat", "Split", "Transpose", "Cast")
+    chain = index.chain(node.input[0], "Mul", "Sub", *reordering) or index.chain(node.input[0], "Mul", *reordering)
     if not chain:
         return None
-    scaling, centring, joining, splitting, _, casting = chain
+    *arithmetic, joining, splitting, _, casting = chain  # a mean of zero leaves no Sub
     reads_image = casting.input[0] == INPUTS[0]
     reverses_colours = joining.input[:] == splitting.output[::-1]
     if not (reads_image and reverses_colours):
         return None
 
     batch, _, height, width = index.shapes[node.output[0]]
-    mean = writer.constant("mean", index.value(centring.input[1]).ravel())
-    gain = writer.constant("gain", index.value(scaling.input[1]).ravel())
     inside = writer.reshape(node.input[1], batch, height, width, 1)
     x = writer.add("Gather", casting.output[0], writer.constant("rgb", np.array([2, 1, 0])), axis=3)
-    x = writer.add("Sub", x, mean)
-    x = writer.add("Mul", x, gain)
+    for step in reversed(arithmetic):
+        x = writer.add(step.op_type, x, writer.constant(step.op_type, index.value(step.input[1]).ravel()))
     x = writer.add("Mul", x, inside)
     return writer.add("Transpose", x, perm=TO_CHANNELS_FIRST)
 

@@ -97,10 +97,14 @@ class Origin:
     def ladders(self) -> tuple[Ladders, Ladders]:
         """The levers that this model has, for its heads and for its trunk."""
         manifest = self.manifest
-        with quietly():
-            own = {} if self.exported else load_detector(self._model, **self._settings).ladders(manifest.levers)
-        is_size_settled = self.exported or manifest.resize.stretch
-        short_side = None if is_size_settled else manifest.resize.short_side
+        own: Ladders = {}
+        short_side = None
+        if not self.exported:
+            with quietly():
+                loaded = load_detector(self._model, **self._settings)
+            own = loaded.ladders(manifest.levers)
+            if not manifest.resize.stretch or (loaded.takes_any_stretch and "stretch" not in self._settings):
+                short_side = manifest.resize.short_side
         return head_ladders(own, self._pyramid_channels), trunk_ladders(short_side, manifest.canvas)
 
     def canvas(self, levers: Levers) -> Size:

@@ -17,11 +17,11 @@ FAMILY = Family(
     landmarks=r"(class_labels_classifier|bbox_predictor|class_embed|bbox_embed)\.",
     relatives={
         r"bbox_head\.(transformer|fc_cls)": "an MMDetection model",
-        r"enc_score_head\.": "RT-DETR or D-FINE",
-        r"sampling_offsets\.": "Deformable DETR, or a descendant such as DINO",
-        r"ref_point_head\.|qcontent_proj\.": "Conditional DETR or DAB-DETR",
+        r"enc_score_head\.": "RT-DETR or D-FINE, in another form than transformers'",
+        r"sampling_offsets\.": "Deformable DETR or a descendant such as DINO, in another form than transformers'",
+        r"ref_point_head\.|qcontent_proj\.": "Conditional DETR or DAB-DETR, in another form than transformers'",
         r"detection_tokens": "YOLOS",
-        r"encoder\.(layer)?norm\.": "a pre-norm DETR, such as Table Transformer",
+        r"encoder\.(layer)?norm\.": "a pre-norm DETR, such as Table Transformer, in another form than transformers'",
         r"row_embed(dings)?\.": "DETR with learned position embeddings",
     },
     model_types=("detr", ""),  # a hand-written config.json may name none

@@ -1,6 +1,5 @@
 """Fine-tunes a DETR."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -10,13 +9,12 @@ from torch import Tensor
 from detrt.core.errors import DetrtError
 from detrt.export.layers import corners_of, xyxy_to_cxcywh
 from detrt.export.loaded import LoadedModel, Prediction
+from detrt.export.queries import warn_of_crowds
 from detrt.families.detr.loaded import LoadedDetr
 from detrt.families.detr.network import Detr
 from detrt.families.detr.set_loss import set_loss
 from detrt.training.data import Batch, Example
 from detrt.training.learner import Learner, resized_layer
-
-log = logging.getLogger(__name__)
 
 
 class DetrLearner(Learner):
@@ -40,12 +38,7 @@ class DetrLearner(Learner):
         self.model.config = replace(self.model.config, classes=len(names))
 
     def warn_of(self, examples: Sequence[Example]) -> None:
-        queries = self.model.config.queries
-        crowded = [example for example in examples if len(example.classes) > queries]
-        if crowded:
-            log.warning(
-                "%d image(s) have more objects than DETR's %d queries. Cut them into tiles.", len(crowded), queries
-            )
+        warn_of_crowds([len(example.classes) for example in examples], self.model.config.queries)
 
     def loss(self, batch: Batch) -> Tensor:
         model = self.model

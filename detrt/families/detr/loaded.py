@@ -11,7 +11,6 @@ from torchvision.ops import batched_nms
 
 from detrt.core.canvas import ResizeRule, Size
 from detrt.core.detections import Detections, Image, rescale, size_of
-from detrt.core.errors import DetrtError
 from detrt.core.segments import Segments
 from detrt.datasets.labels import Labels
 from detrt.export.backbones import swap_red_and_blue
@@ -19,15 +18,13 @@ from detrt.export.colours import Colours
 from detrt.export.layers import Normalize, take_rows
 from detrt.export.loaded import LoadedModel, Prediction
 from detrt.export.ops import Operators
+from detrt.export.queries import Suppressed, decoder_ladders, kept_layers
 from detrt.export.settings import Choices
 from detrt.families.detr import FAMILY
 from detrt.families.detr.mask_head import PanopticDetr
 from detrt.families.detr.network import Detr
-from detrt.families.detr.suppression import Suppressed
 from detrt.families.detr.weights import BOX_FORMAT_KEY, is_dilated
 from detrt.tuning.levers import Ladders, Levers
-
-_DUPLICATE_IOU = 0.7
 
 
 class LoadedDetr(LoadedModel):
@@ -61,27 +58,20 @@ class LoadedDetr(LoadedModel):
             swap_red_and_blue(self.model.backbone)
 
     def fixed_shape(self, canvas: Size, ops: Operators) -> nn.Module:
-        return self.model if self.nms_iou is None else Suppressed(self.model, float(self.nms_iou), ops)
+        if self.nms_iou is None:
+            return self.model
+        config = self.model.config
+        return Suppressed(self.model, config.classes, config.detections, float(self.nms_iou), ops)
 
     def trim(self, choices: Choices) -> None:
         self.nms_iou = choices.given("nms_iou")
-        present = len(self.model.decoder)
-        layers = choices.given("decoder_layers", present)
-        if layers > present:
-            raise DetrtError(f"--decoder-layers is {layers}, but {self.source} has {present}. Choose at most that.")
+        layers = kept_layers(choices, len(self.model.decoder), self.source)
         del self.model.decoder[layers:]
         if self.original is not None:
             del self.original.model.decoder.layers[layers:]
 
     def ladders(self, given: Levers) -> Ladders:
-        present = len(self.model.decoder)
-        ladder: list[Levers] = []
-        for layers in range(present - 1, 1, -1):
-            levers: dict[str, float] = {"decoder_layers": layers}
-            if layers <= present / 2:  # too few are left to remove duplicates
-                levers["nms_iou"] = given.get("nms_iou", _DUPLICATE_IOU)
-            ladder.append(levers)
-        return {"decoder layers": ladder}
+        return decoder_ladders(len(self.model.decoder), given)
 
     def own_settings(self, shared: Mapping[str, Any]) -> dict[str, Any]:
         config = self.model.config

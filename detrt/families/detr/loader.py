@@ -1,6 +1,5 @@
 """Loads a DETR of transformers or of the original repository."""
 
-import logging
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,14 +11,19 @@ from torch import Tensor, nn
 from detrt.export import hub
 from detrt.export.checkpoints import Checkpoint, State, renamed
 from detrt.export.colours import Colours
-from detrt.export.live import evaluating, for_model, note_unchecked_wrapper, noting_calls, plain_copy, refuse_own_steps
+from detrt.export.live import (
+    call_as_detr,
+    evaluating,
+    note_unchecked_wrapper,
+    noting_calls,
+    plain_copy,
+    refuse_own_steps,
+)
 from detrt.export.loaded import LoadedModel
 from detrt.families.detr.loaded import LoadedDetr, LoadedPanopticDetr
 from detrt.families.detr.mask_head import PanopticDetr
 from detrt.families.detr.weights import build_detr, is_dilated, transformers_settings
 from detrt.families.loader import Loader
-
-log = logging.getLogger(__name__)
 
 _HEADS = {"class_labels_classifier", "class_embed", "bbox_attention"}  # children that mark the detector
 _PROBE_WIDTH = 160
@@ -86,7 +90,7 @@ class DetrLoader(Loader):
         ours = loaded.model
         pixels = torch.randn(1, 3, _PROBE_HEIGHT, _PROBE_WIDTH, generator=torch.Generator().manual_seed(0))
         with evaluating(model), evaluating(ours), noting_calls(detector) as called:
-            result = _call(model, pixels.flip(1) if loaded.took_bgr else pixels)
+            result = call_as_detr(model, pixels.flip(1) if loaded.took_bgr else pixels)
             logits, boxes = ours.predict(pixels, torch.tensor([[_PROBE_WIDTH, _PROBE_HEIGHT]]))
         if result is None or not called:  # a wrapper that holds several may call another
             note_unchecked_wrapper(model, self.choices)
@@ -110,16 +114,3 @@ def _settings_in_layers(model: nn.Module) -> dict[str, Any]:
     if attentions:
         settings["nheads"] = attentions[0].num_heads
     return settings
-
-
-def _call(model: nn.Module, pixels: Tensor) -> tuple[Tensor, Tensor] | None:
-    """The model's logits and boxes, if it takes and gives them in transformers' form or the original's."""
-    pixels = for_model(pixels, model)
-    mask = torch.ones_like(pixels[:, 0], dtype=torch.long)
-    for arguments in ([pixels], [pixels, mask]):
-        try:
-            result = model(*arguments)
-            return result["logits" if "logits" in result else "pred_logits"], result["pred_boxes"]
-        except Exception as error:  # the user's own code, with a signature or a result of its own
-            log.debug("Calling the %s: %r", type(model).__name__, error)
-    return None

@@ -12,6 +12,7 @@ from detrt.core.operators import MASKED
 from detrt.export.colours import IMAGENET_MEAN, IMAGENET_STD
 from detrt.export.layers import Normalize, corners_of, cxcywh_to_xyxy, take_rows, valid_cells
 from detrt.export.ops import Outputs
+from detrt.export.queries import RankedQueries, rank_by_softmax
 
 
 class LayerStack(NamedTuple):
@@ -20,15 +21,6 @@ class LayerStack(NamedTuple):
     layers: int
     heads: int  # of attention
     hidden: int  # the feed-forward width
-
-
-class RankedQueries(NamedTuple):
-    """The best queries, best first."""
-
-    scores: Tensor  # [B, K]
-    classes: Tensor  # [B, K]
-    queries: Tensor  # [B, K]: their indices
-    counts: Tensor  # [B]
 
 
 @dataclass(frozen=True)
@@ -151,10 +143,7 @@ class Detr(nn.Module):
         return take_rows(xyxy, best.queries), best.scores, best.classes, best.counts
 
     def rank(self, logits: Tensor, size: Tensor) -> RankedQueries:
-        scores, classes = logits.softmax(-1)[..., :-1].max(-1)
-        occupied = (size[:, 0] > 0).int()  # an unused slot of the batch has size 0
-        scores, order = (scores * occupied[:, None].float()).topk(self.config.detections)
-        return RankedQueries(scores, classes.int().gather(1, order), order, occupied * self.config.detections)
+        return rank_by_softmax(logits, size, self.config.detections)
 
     def encode(self, pixels: Tensor, size: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         features = self.stages(pixels)[-1]

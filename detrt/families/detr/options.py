@@ -28,7 +28,7 @@ class DetrOptions(Options):
         Option("cxcywh|xywh|xyxy", "DETR: the boxes that it learnt to give.", one_of("cxcywh", "xywh", "xyxy")),
     ] = None
     decoder_layers: Annotated[
-        int | None, Option("N", "DETR: keep only the first N decoder layers.", between(1, 100))
+        int | None, Option("N", "DETR and its descendants: keep only the first N decoder layers.", between(1, 100))
     ] = None
     segments: Annotated[
         int | None, Option("N", "Panoptic DETR: the most masks per frame. Default: 32.", between(1, 255))

@@ -143,14 +143,15 @@ def _before_transpose(index: GraphIndex, tensor: str, permutation: list[int]) ->
 def attention(index: GraphIndex, writer: NodeWriter, node: onnx.NodeProto) -> str | None:
     """Flash attention, which never holds all the weights at once.
 
-    It takes no mask, so the mask becomes one more feature of each key, against a 1 in each query.
+    It takes no mask, so a mask becomes one more feature of each key, against a 1 in each query.
     """
     if node.op_type != "Transpose":
         return None
-    chain = index.chain(node.input[0], "MatMul", "Softmax", "Add", "MatMul")
+    masked_chain = index.chain(node.input[0], "MatMul", "Softmax", "Add", "MatMul")
+    chain = masked_chain or index.chain(node.input[0], "MatMul", "Softmax", "MatMul")
     if not chain or attributes(node)["perm"] != _SWAP_MIDDLE_AXES:
         return None
-    mixing, _, masking, scoring = chain
+    mixing, *_, scoring = chain
     queries = _before_transpose(index, scoring.input[0], _SWAP_MIDDLE_AXES)  # each is [B, tokens, heads, features]
     keys = _before_transpose(index, scoring.input[1], TO_CHANNELS_LAST)
     values = _before_transpose(index, mixing.input[1], _SWAP_MIDDLE_AXES)
@@ -158,15 +159,15 @@ def attention(index: GraphIndex, writer: NodeWriter, node: onnx.NodeProto) -> st
         return None
     batch, query_count, heads, _ = index.shapes[queries]
     key_count = index.shapes[keys][1]
-    mask = masking.input[1]
-    if index.types[mask] != TensorType(TensorProto.FLOAT, [batch, 1, 1, key_count]):
-        return None
-
-    ones = writer.constant(f"{batch}x{query_count}x{heads}", np.ones((batch, query_count, heads, 1), np.float32))
-    mask = writer.reshape(mask, batch, key_count, 1, 1)
-    mask = writer.add("Expand", mask, writer.shape(batch, key_count, heads, 1))
-    queries = writer.add("Concat", queries, ones, axis=3)
-    keys = writer.add("Concat", keys, mask, axis=3)
+    if masked_chain:
+        mask = masked_chain[2].input[1]
+        if index.types[mask] != TensorType(TensorProto.FLOAT, [batch, 1, 1, key_count]):
+            return None
+        ones = np.ones((batch, query_count, heads, 1), np.float32)
+        mask = writer.reshape(mask, batch, key_count, 1, 1)
+        mask = writer.add("Expand", mask, writer.shape(batch, key_count, heads, 1))
+        queries = writer.add("Concat", queries, writer.constant(f"{batch}x{query_count}x{heads}", ones), axis=3)
+        keys = writer.add("Concat", keys, mask, axis=3)
     heads_joined = [writer.reshape(tensor, 0, 0, -1) for tensor in (queries, keys, values)]
     x = writer.add("MultiHeadAttention", *heads_joined, num_heads=heads, scale=1.0, domain=_CONTRIB_DOMAIN)
     return writer.reshape(x, 0, 0, heads, -1)
