@@ -1,4 +1,4 @@
-"""Every architecture through the command line: parity, TensorRT-RTX, the plugin path, export time and memory.
+"""Every Faster R-CNN and DETR through the command line: parity, TensorRT-RTX, the plugin path, export time and memory.
 
 python -m benchmarks.models IMAGES --weights person.pth [NAME...]
 """
@@ -16,8 +16,9 @@ import torch
 from benchmarks.process import timed
 from detrt.core.detections import size_of
 from detrt.core.matching import SAME_PIXELS, compare
+from detrt.families import detr
 from detrt.families.faster_rcnn.loaded import settle_ties
-from detrt.families.names import HUB_ALIASES, TORCHVISION
+from detrt.families.names import TORCHVISION
 from detrt.runtime.backend import detect_each
 from detrt.runtime.cpu.backend import CpuBackend, resize
 from detrt.video.sources import list_images, read_image
@@ -26,12 +27,13 @@ from tests.support import zoo
 from tests.support.references import Reference, torchvision_reference, transformers_reference
 
 CLASSIC = ("vgg16", "vgg16_max_pooling", "mobilenet_v2")
+DETRS = tuple(detr.FAMILY.hub_aliases)
 DETRT = (sys.executable, "-m", "detrt")
 
 
 def make(name: str, weights: Path, folder: Path) -> tuple[list[Any], Reference]:
     """Saves the model as its users would. Returns the arguments of `detrt export`, and the original."""
-    if name in HUB_ALIASES:
+    if name in DETRS:
         trained, processor = common.transformers_model()
         model = zoo.detr_variant(trained, deep="101" in name, dilation="dc5" in name)
         for part in model, processor:
@@ -69,7 +71,7 @@ def row(name: str, weights: Path, images: list[Path], folder: Path, report: Call
             f"{done.seconds:.0f} s, {engine.stat().st_size >> 20} MiB" if done.ok else done.output.splitlines()[-1]
         )
         report(f"TensorRT-RTX {precision}: {outcome}")
-    if name not in HUB_ALIASES:
+    if name not in DETRS:
         emulated = sys.executable, "-m", "tests.doubles.machine", "11.4"
         text = timed(*emulated, *DETRT, "build", path, "--precision", "fp32").output
         report("plugins on the emulated GPU: " + next(line for line in text.splitlines() if "FP32 model" in line))
@@ -78,7 +80,7 @@ def row(name: str, weights: Path, images: list[Path], folder: Path, report: Call
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", type=Path)
-    parser.add_argument("names", nargs="*", default=[*TORCHVISION, *CLASSIC, *HUB_ALIASES])
+    parser.add_argument("names", nargs="*", default=[*TORCHVISION, *CLASSIC, *DETRS])
     parser.add_argument("--weights", type=Path, required=True, help=f"a state dict for {common.FASTER_RCNN}")
     parser.add_argument("--count", type=int, default=3, help="how many images, from the first by name")
     args = parser.parse_intermixed_args()

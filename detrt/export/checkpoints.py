@@ -300,5 +300,9 @@ def load_strictly(model: nn.Module, state: Mapping[str, Tensor], source: str, ar
         )
     for name in wanted:
         targets[name].copy_(state[name])
-        if not targets[name].isfinite().all():
-            raise DetrtError(f"{source} has NaN or infinity in {name}: training diverged, or FP16 overflowed.")
+        require_finite(targets[name], name, source)
+
+
+def require_finite(tensor: Tensor, name: str, source: str) -> None:
+    if not tensor.isfinite().all():
+        raise DetrtError(f"{source} has NaN or infinity in {name}: training diverged, or FP16 overflowed.")

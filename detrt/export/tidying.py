@@ -1,5 +1,7 @@
 """Rewrites what a model written for training leaves in its graph into faster forms, with the same results."""
 
+import math
+
 import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
@@ -10,6 +12,7 @@ from detrt.graph.model import attributes, drop_unused_weights, remove_where
 from detrt.graph.writer import NodeWriter, rewrite
 
 _AS_GOOD_AS_INFINITE = 1e30
+_LARGEST_HALF = 65504
 _MASKING_OPERATORS = {"Where", "Add"}
 
 
@@ -87,8 +90,8 @@ def scaled_relu(index: GraphIndex, writer: NodeWriter, node: onnx.NodeProto) -> 
     scale, shift = scaled[1], shifted[1]
     weight, bias = (index.value(name) for name in convolution.input[1:])
     x = _convolve_as(writer, convolution, scale * weight, scale * bias + shift)
-    bound = writer.constant(f"{node.output[0]}/bound", np.float32(shift))
-    return writer.add("Clip", x, bound) if scale >= 0 else writer.add("Clip", x, "", bound)
+    bounds = sorted([shift, math.copysign(_LARGEST_HALF, scale)])  # TensorRT would fill in one that FP16 lacks
+    return writer.add("Clip", x, *(writer.constant(str(bound), np.float32(bound)) for bound in bounds))
 
 
 def gather_in_order(index: GraphIndex, writer: NodeWriter, node: onnx.NodeProto) -> str | None:

@@ -62,7 +62,8 @@ class Family:
 
     @property
     def full_title(self) -> str:
-        return f"{self.title} ({self.maker}'s)" if self.maker else self.title
+        owner = f"{self.maker}'" if self.maker.endswith("s") else f"{self.maker}'s"
+        return f"{self.title} ({owner})" if self.maker else self.title
 
     def relative_among(self, tensor_names: Iterable[str]) -> str | None:
         """The title of the look-alike that has such tensors, if there is one."""

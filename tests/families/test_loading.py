@@ -146,7 +146,7 @@ def test_damage_is_named(model, saved, tmp_path):
         (saved({"epoch": 3}, "f.pth"), "has the entries epoch, but no state dict"),
         (
             saved(torchvision.models.resnet18().state_dict(), "e.pth"),
-            "neither a Faster R-CNN .torchvision's. nor a DETR",
+            "none of the models that detrt exports: Faster R-CNN .torchvision's., DETR",
         ),
     ):
         with pytest.raises(DetrtError, match=message):

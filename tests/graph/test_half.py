@@ -11,11 +11,10 @@ from detrt.core.matching import ENGINE, compare
 from detrt.graph import half
 from detrt.graph.model import detection_nodes, load_model, tensor_types
 from detrt.runtime.backend import detect_each
-from detrt.runtime.cpu.backend import CpuBackend, paint_canvas
-from detrt.runtime.cpu.session import open_session
+from detrt.runtime.cpu.backend import CpuBackend
 from detrt.video.sources import read_image
 from tests.support import shapes
-from tests.support.half import half_tensors, simulate_half
+from tests.support.half import agreement_in_half, largest_half_values, simulate_half
 
 
 @pytest.fixture(params=["tiny_batch_onnx", "detr_onnx"])
@@ -47,24 +46,14 @@ def test_weighted_layers_are_fp16_and_delicate_arithmetic_is_not(case):
 
 
 def test_every_fp16_tensor_stays_in_range(case):
-    path, frames = case
-    names = {name.removesuffix("_as_float16") for name in half_tensors(converted(path)[0])}
-    model, manifest = load_model(path)
-    model.graph.output.extend(value for value in model.graph.value_info if value.name in names)
-    values = open_session(model.SerializeToString()).run(None, paint_canvas(manifest, frames))
-    assert len(values) > 40
-    for output, value in zip(model.graph.output, values, strict=True):
-        assert np.abs(value).max() < 65504 / 4, output.name  # false for NaN too
+    largest = largest_half_values(*case)
+    assert len(largest) > 40
+    for name, value in largest.items():
+        assert value < 65504 / 4, name  # false for NaN too
 
 
 def test_detections_survive_rounding_every_fp16_tensor(case, tmp_path):
-    path, frames = case
-    model, manifest = load_model(path)
-    onnx.save(simulate_half(model), tmp_path / "rounded.onnx")
-    pairs = zip(
-        *(detect_each(CpuBackend(file, as_is=True), frames) for file in (path, tmp_path / "rounded.onnx")), strict=True
-    )
-    agreement = compare(pairs, ENGINE["fp16"], manifest.max_detections)
+    agreement = agreement_in_half(*case, tmp_path)
     assert agreement.verdict == "passed", str(agreement)
     assert agreement.worst_score > 1e-5  # the rounding did happen
 

@@ -97,3 +97,14 @@ def torchvision_detections(model, frame):
         (found,) = model([torch.from_numpy(frame).permute(2, 0, 1).flip(0) / 255])
     found = Detections(found["boxes"].numpy(), found["scores"].numpy(), found["labels"].int().numpy())
     return found.rescaled(size_of(frame), size_of(frame))
+
+
+def transformers_detections(model, processor, frame):
+    """As transformers' manual has it."""
+    with torch.no_grad():
+        outputs = model(**processor(images=frame[..., ::-1].copy(), return_tensors="pt"))
+    (found,) = processor.post_process_object_detection(outputs, threshold=0.0, target_sizes=[frame.shape[:2]])
+    order = found["scores"].argsort(descending=True, stable=True)
+    boxes, scores, classes = (found[key][order] for key in ("boxes", "scores", "labels"))
+    found = Detections(boxes.numpy(), scores.numpy(), classes.int().numpy())
+    return found.rescaled(size_of(frame), size_of(frame))

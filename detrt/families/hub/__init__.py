@@ -7,9 +7,10 @@ _D_FINE_SIZES = ("nano", "small", "medium", "large", "xlarge")
 
 FAMILY = Family(
     name="hub",
-    title="descendant of DETR in transformers",
+    title="newer DETR",
+    maker="transformers",
     landmarks=r"model\.(decoder\.layers\.0\.\w+\.sampling_offsets|decoder\.ref_point_head|encoder\.layernorm)\.",
-    relatives={r"segmentation_head\.|mask_head\.": "a descendant of DETR with a mask head"},
+    relatives={r"segmentation_head\.|mask_head\.": "a newer DETR with a mask head"},
     model_types=tuple(ARCHITECTURES),
     hub_aliases={
         **{f"dfine-{size}": f"ustc-community/dfine-{size}-coco" for size in _D_FINE_SIZES},

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from detrt.core.errors import DetrtError, needs_extra
-from detrt.export.checkpoints import State
+from detrt.export.checkpoints import State, require_finite
 from detrt.families.hub.architectures import ARCHITECTURES, usual_processing
 
 with needs_extra("hub", "Exporting this model"):
@@ -95,6 +95,8 @@ def model_from(config: Any, state: State, source: str) -> nn.Module:
                 f"{source} does not fit its {ARCHITECTURES[config.model_type].title} configuration: it {problem} "
                 f"{listed}. Give the configuration that it was trained with: detrt export FOLDER --weights FILE"
             )
+    for name, tensor in model.state_dict().items():
+        require_finite(tensor, name, source)
     return model.eval()
 
 

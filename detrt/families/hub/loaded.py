@@ -102,8 +102,13 @@ class LoadedHubModel(LoadedModel):
 
     def trim(self, choices: Choices) -> None:
         self.nms_iou = choices.given("nms_iou")
-        most = self.model.config.num_queries * (1 if self.selection.softmax else len(self.labels))
-        detections = min(choices.given("detections", self.selection.detections), most)
+        most = self.selection.detections
+        detections = choices.given("detections", most)
+        if detections > most:
+            raise DetrtError(
+                f"--detections is {detections}, but the image processor of {self.source} gives {most}. "
+                "Choose at most that."
+            )
         self.selection = replace(self.selection, detections=detections)
         decoder = self.model.model.decoder
         layers = kept_layers(choices, self._depth, self.source)

@@ -144,20 +144,10 @@ def test_the_original_repositorys_checkpoint(dilated, tmp_path):
         load_detector(path, detections=18)
 
 
-@pytest.mark.parametrize(
-    ("kind", "options", "title"),
-    [
-        ("DeformableDetrForObjectDetection", {}, "[Dd]eformable"),
-        ("ConditionalDetrForObjectDetection", {}, "[Cc]onditional"),
-        ("RTDetrForObjectDetection", {}, "RT-DETR|rt_detr"),
-        ("TableTransformerForObjectDetection", {}, "[Tt]able.[Tt]ransformer"),
-        ("DetrForObjectDetection", {"position_embedding_type": "learned"}, "learned"),
-    ],
-)
-def test_relatives_are_named_and_refused(tmp_path, kind, options, title):
-    architecture = getattr(transformers, kind)
-    relative = architecture(architecture.config_class(encoder_layers=1, decoder_layers=2, **options))
+def test_learned_positions_are_named_and_refused(tmp_path):
+    config = transformers.DetrConfig(encoder_layers=1, decoder_layers=2, position_embedding_type="learned")
+    relative = transformers.DetrForObjectDetection(config)
     torch.save(dict.fromkeys(relative.state_dict(), torch.zeros(1)), tmp_path / "a.pth")
     for given in relative, tmp_path / "a.pth":
-        with pytest.raises(DetrtError, match=f"({title}).*, which detrt does not support"):
+        with pytest.raises(DetrtError, match=r"learned.*, which detrt does not support"):
             load_detector(given)
