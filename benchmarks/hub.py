@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 from types import SimpleNamespace
+from typing import Any
 
 import cv2
 import onnxruntime
@@ -52,7 +53,7 @@ class LogitsAndBoxes(torch.nn.Module):
         return outputs.logits, outputs.pred_boxes
 
 
-def stock_detector(model, processor, example: Image, path: Path) -> Callable[[Image], object]:
+def stock_detector(model: Any, processor: Any, example: Image, path: Path) -> Callable[[Image], object]:
     """torch.onnx.export at this frame's exact size and with no mask, between the processor's two steps."""
 
     def prepare(frame: Image) -> torch.Tensor:

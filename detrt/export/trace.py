@@ -63,6 +63,7 @@ def _to_onnx(module: nn.Module, canvas: Size, batch: int, outputs: Sequence[str]
             dynamo=True,
             verbose=False,
         )
+    _restore_lost_constants(program.model.graph)
     model = program.model_proto
     del program
     _drop_exporter_notes(model)
@@ -73,6 +74,14 @@ def _to_onnx(module: nn.Module, canvas: Size, batch: int, outputs: Sequence[str]
     model.producer_name = "detrt"
     model.producer_version = __version__
     return model
+
+
+def _restore_lost_constants(graph: Any) -> None:
+    """ONNX Script names a Clip's new bounds after its input, and loses one pair if a tensor is clipped twice."""
+    for node in graph:
+        for value in node.inputs:
+            if value and value.const_value is not None and not value.producer() and not value.is_initializer():
+                graph.register_initializer(value)
 
 
 def _drop_exporter_notes(model: onnx.ModelProto) -> None:

@@ -24,7 +24,7 @@ _WEIGHTED = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 _ALWAYS_IN_TRUNK = _WEIGHTED | QDQ  # a scale must have the type of the layer that it feeds
 _NORMALISATIONS = {"LayerNormalization", "InstanceNormalization", "GroupNormalization", "Sqrt", "Reciprocal"}
 # The input that holds coordinates, scores to choose by, or a sum of squares.
-_DELICATE_SLOTS = {"GridSample": 1, "Sin": 0, "Cos": 0, "TopK": 0, "Sqrt": 0}
+_DELICATE_SLOTS = {"GridSample": 1, "GatherND": 1, "Sin": 0, "Cos": 0, "TopK": 0, "Sqrt": 0}
 _NEVER_IN_TRUNK = {*_NORMALISATIONS, *_DELICATE_SLOTS, "Cast"}
 
 

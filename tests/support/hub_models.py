@@ -193,11 +193,11 @@ def saved(folder, model, processor):
     return folder
 
 
-def train_d_fine(steps=1200, batch=8):
+def train(model_type, steps=1200, batch=8, rate=4e-3, **changes):
     names = dict(enumerate(shapes.LABELS[1:]))
-    model, processor = untrained("d_fine", id2label=names, freeze_backbone_batch_norms=False)
-    optimiser = torch.optim.AdamW(model.parameters(), 3e-3)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, total_steps=steps, pct_start=0.1)
+    model, processor = untrained(model_type, id2label=names, **changes)
+    optimiser = torch.optim.AdamW(model.parameters())
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, total_steps=steps, pct_start=0.1)
     model.train()
     for step in range(steps):
         scenes = [shapes.scene(10_000 + batch * step + number, (160, 128)) for number in range(batch)]
@@ -217,8 +217,8 @@ def train_d_fine(steps=1200, batch=8):
         schedule.step()
         if step % 100 == 0:
             print(f"step {step} of {steps}: loss {loss.item():.2f}", flush=True)
-    saved(TRAINED_D_FINE, model.eval(), processor)
+    return model.eval(), processor
 
 
 if __name__ == "__main__":
-    train_d_fine()
+    saved(TRAINED_D_FINE, *train("d_fine", freeze_backbone_batch_norms=False))

@@ -9,9 +9,10 @@ _FLOATS = {TensorProto.FLOAT, TensorProto.FLOAT16}
 _NUMBERS = _FLOATS | {TensorProto.INT32, TensorProto.INT64}
 _ANY = _NUMBERS | {TensorProto.BOOL}
 _OPERATORS = [  # by the types of their first input
-    (_FLOATS, "AveragePool Clip Conv Cos CumSum Erf Exp Gemm GridSample InstanceNormalization LayerNormalization Log"),
+    (_FLOATS, "AveragePool Conv Cos CumSum Erf Exp Gemm GridSample InstanceNormalization LayerNormalization Log"),
     (_FLOATS, "MatMul MaxPool Pow PRelu QuantizeLinear Reciprocal Resize Sigmoid Sin Softmax Sqrt Tanh"),
-    (_NUMBERS, "Add ArgMax Div Equal Greater Less Mul Pad ReduceMax ReduceMean ReduceSum Relu ScatterND Sub TopK"),
+    (_NUMBERS, "Add ArgMax Clip Div Equal Greater Less Mul Neg Pad ReduceMax ReduceMean ReduceSum Relu Sub TopK"),
+    (_NUMBERS, "GatherND ReduceMin ScatterND"),
     (_ANY, "Concat Expand Gather GatherElements Reshape Slice Split Squeeze Tile Transpose Unsqueeze Where"),
     (_ANY | {TensorProto.UINT8}, "Cast"),
     ({TensorProto.BOOL}, "And Not Or"),

@@ -100,6 +100,12 @@ def model_from(config: Any, state: State, source: str) -> nn.Module:
     return model.eval()
 
 
+def use_plain_attention(model: Any) -> None:
+    """Matrix products and a softmax, which every TensorRT reads."""
+    with _quietly():
+        model.set_attn_implementation("eager")
+
+
 def usual_processor(config: Any) -> Any:
     return getattr(transformers, ARCHITECTURES[config.model_type].processor)(**usual_processing(config))
 

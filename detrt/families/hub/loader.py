@@ -107,7 +107,7 @@ class HubLoader(Loader):
             raise DetrtError(
                 f"{self.source} takes {config.backbone_config.num_channels} channels, and detrt gives it 3."
             )
-        model.set_attn_implementation("eager")  # plain matrix products, which every TensorRT reads
+        library.use_plain_attention(model)
         if getattr(config, "anchor_image_size", None):  # anchors are then made for the size that is exported
             config.anchor_image_size = None
 
