@@ -163,3 +163,9 @@ def test_damaged_weights_are_refused(d_fine_folder):
 def test_detrs_own_options_are_refused():
     with pytest.raises(DetrtError, match="heads"):
         load_detector(TRAINED_D_FINE, heads=4)
+
+
+def test_two_stage_deformable_detr_exports(tmp_path):
+    """It clips one tensor twice, which the exporter stumbles over."""
+    model, _ = seeded("deformable_detr", two_stage=True, with_box_refine=True, two_stage_num_proposals=30)
+    assert export_onnx(model, tmp_path / "a.onnx", short_side=128, size=(128, 128)).checked
