@@ -1,4 +1,4 @@
-"""Faster R-CNN and DETR, from a PyTorch checkpoint to live detection on TensorRT.
+"""Faster R-CNN, DETR and the newer DETRs, from a PyTorch checkpoint to live detection on TensorRT.
 
 `Detector` runs a model on frames and streams. Each function is one verb of the `detrt` command:
 

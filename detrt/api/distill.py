@@ -143,7 +143,8 @@ class _Run:
         if footage.watching_seconds or not self._teacher_name:  # a name is exported for this, which takes a minute
             self._require_usable_teacher()
         self._student.require_usable()
-        self.workshop.note_shots(footage.draw(self.workshop.empty_frames_folder()), footage=footage.names)
+        shots = footage.draw(self.workshop.empty_frames_folder())
+        self.workshop.note_shots(shots, footage=footage.names, watched=bool(footage.watching_seconds))
         self._uncounted = footage.watching_seconds
 
     def _require_usable_teacher(self) -> None:
@@ -214,7 +215,8 @@ class _Run:
         arguments = self._arguments
         loaded, learner_class = self._student.load(lesson, self._teacher_manifest.resize)
         teacher = self._teacher_name or Path(arguments.teacher).name
-        loaded.distilled = Distilled(teacher, tuple(workshop.noted("footage")))
+        earlier = loaded.distilled.footage if loaded.distilled else ()
+        loaded.distilled = Distilled(teacher, tuple(dict.fromkeys([*earlier, *workshop.noted("footage")])))
         with self._discarding():
             canvas = canvas_for(loaded.resize, self._frame_sizes)
         minutes = workshop.noted("minutes")
@@ -231,14 +233,14 @@ class _Run:
         frames = [shot.path for shot in lesson.roles.training]
         student = _Candidate.of(self._export(lesson), examination.paths)
         classes = list(learnt_classes(student.manifest.labels).values())
+        taught = lesson.classes.values()
+        if lost := [name for name in self.workshop.noted("asked_for") if name in taught and name not in classes]:
+            raise self._failure(f"did not learn to find {', '.join(lost)}", "fewer --classes")
         examination = examination.only(classes)
         judgement = examination.judge(student.found, arguments.max_drop)
         if judgement.verdict == "failed":
-            raise CheckFailedError(
-                f"The student loses too much, so nothing was written: {judgement} To accept that, repeat the command "
-                f"with --resume and a larger --max-drop. To do better, delete {self.workshop.folder}, and give more "
-                "footage or a longer --time-limit; the teacher's labels are cached."
-            )
+            doubt = "With no labels that can be several AP off, either way."
+            raise self._failure("loses too much", "a larger --max-drop", f"{judgement} {doubt} ")
 
         at_hand = "cpu" if arguments.target == "cpu" else choose_backend("", None)
         can_time = arguments.target in (None, at_hand)
@@ -280,6 +282,13 @@ class _Run:
             shutil.copyfile(student.path, model)
             shutil.copyfile(self.workshop.checkpoint, checkpoint)
         return result
+
+    def _failure(self, fault: str, acceptance: str, details: str = "") -> CheckFailedError:
+        self.workshop.allow_other_options()
+        return CheckFailedError(
+            f"The student {fault}, so nothing was written. {details}Repeat the command with --resume and "
+            f"{acceptance}, or with a longer --time-limit to do better; the teacher's labels are cached."
+        )
 
     def _export(self, lesson: Lesson) -> Path:
         path = self.workshop.folder / self._path.name

@@ -41,7 +41,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Faster R-CNN and DETR, from a PyTorch checkpoint to live detection on TensorRT."""
+    """Faster R-CNN, DETR and the newer DETRs, from a PyTorch checkpoint to live detection on TensorRT."""
     logging.getLogger("detrt").setLevel(logging.DEBUG if verbose else logging.INFO)
     from detrt.core.cache import clear_leftovers
 

@@ -4,6 +4,7 @@ Drift counts every difference as a loss, though much of it is the teacher's own 
 against a referee: the teacher's second look at each held-out frame, which neither has seen.
 """
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
@@ -23,12 +24,15 @@ from detrt.evaluation.verdict import Judgement, UnjudgedError, require_detection
 AP_PER_POINT_OF_AP50 = 0.65
 AP_PER_POINT_OF_AP = 0.1
 
+RUNS = 10  # of neighbouring frames, which count as one sample each. More frames of the same stretches tell little more
+
 
 def estimated_change(referee: Dataset, student: Sequence[Detections], teacher: Sequence[Detections]) -> Difference:
     """The worse of two estimates. A student cannot be shown to beat its own referee, so no gain is claimed."""
     ours, theirs = (Scored(referee, referee.categories_of(found[0].class_names), found) for found in (student, teacher))
-    by_objects = AP_PER_POINT_OF_AP50 * np.array(astuple(difference(ours.at_iou_50(), theirs.at_iou_50())))
-    by_boxes = AP_PER_POINT_OF_AP * np.array(astuple(difference(ours, theirs)))
+    run = math.ceil(len(student) / RUNS)
+    by_objects = AP_PER_POINT_OF_AP50 * np.array(astuple(difference(ours.at_iou_50(), theirs.at_iou_50(), run=run)))
+    by_boxes = AP_PER_POINT_OF_AP * np.array(astuple(difference(ours, theirs, run=run)))
     return Difference(*np.minimum(by_objects, by_boxes).clip(max=0).tolist())
 
 

@@ -97,7 +97,7 @@ class Lesson:
             seen = f"only {listing(examples)}" if examples else "nothing to learn"
             raise DetrtError(
                 f"In the {len(objects)} frames to train on, the teacher finds {seen}. A class needs {MIN_BOXES} boxes "
-                f"in {MIN_CLASS_FRAMES} frames. Give footage with more objects, or a longer --time-limit."
+                f"in {MIN_CLASS_FRAMES} frames. Give footage with more objects, or lower --conf."
             )
         if len(set(map(name_key, classes.values()))) < len(classes):
             raise DetrtError("Two of the teacher's classes have one name. Choose among them by id, with --classes.")

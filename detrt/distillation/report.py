@@ -19,13 +19,16 @@ def summary_of(
         lines.append(f"Left out, with under {MIN_BOXES} boxes or {MIN_CLASS_FRAMES} frames: {listing(rare)}.")
     if unlearnt := {name: count for name, count in result["left_out"].items() if name in taught}:
         lines.append(f"Left out, since it did not learn to find them: {listing(unlearnt)}.")
-    lines.append(f"Accuracy against the teacher: {judgement}")
+    scope = ", on the classes that it learnt only" if result["left_out"] else ""
+    lines.append(f"Accuracy against the teacher{scope}: {judgement}")
     if unjudged:
         lines.append(f"Not judged, since the held-out frames have none: {', '.join(unjudged)}.")
     if result["student_ms"] and result["teacher_ms"]:
         gain = result["teacher_ms"] / result["student_ms"]
         times = f"{result['student_ms']:.1f} ms a frame, against the teacher's {result['teacher_ms']:.1f}"
         lines.append(f"Speed on this machine: {times}, which is {gain:.1f} times as fast.")
+        if gain <= 1:
+            lines.append("The student is no faster than its teacher, so keep the teacher.")
     command = f"detrt eval {shlex.quote(result['model'])} --against {shlex.quote(teacher)} --data NEW_FOOTAGE"
     return [
         *lines,

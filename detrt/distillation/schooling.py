@@ -11,6 +11,7 @@ from detrt.distillation.design import crop_for
 from detrt.distillation.lesson import Lesson
 from detrt.evaluation.checks import quietly
 from detrt.export.loaded import LoadedModel
+from detrt.export.saved import STUDENT_KEY
 from detrt.runtime.options import DEFAULT_CONF
 from detrt.training.learner import Learner
 from detrt.training.loop import Loop
@@ -60,6 +61,7 @@ def teach(
     doubts = lesson.training_doubts()
     steps = course.steps // epochs
     loop = prepare_loop(loaded, learner_class, lesson.training_set(), plan, course.device, course.amp, doubts, steps)
+    loop.configuration = {**loop.configuration, STUDENT_KEY: True}
     with quietly("detrt.datasets"):  # the few validation frames need not hold every class
         history = train(loop, lesson.validation_set(), checkpoint)
     _leave_out_unlearnt(loop, checkpoint, history)
@@ -89,4 +91,4 @@ def _leave_out_unlearnt(loop: Loop, checkpoint: Path, history: list[EpochResult]
         loop.learner.to("cpu")
         known = dict(enumerate(learnt, 1 if loaded.has_background else 0))
         type(loop.learner)(loaded, list(learnt.values()), known)
-        save(checkpoint, loaded.model, configuration_of(loaded), history=history)
+        save(checkpoint, loaded.model, configuration_of(loaded) | {STUDENT_KEY: True}, history=history)

@@ -1,6 +1,7 @@
 """The folder beside the output that holds an unfinished run: its frames, their labels and its checkpoints."""
 
 import json
+import logging
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -16,8 +17,12 @@ from detrt.distillation.footage import Shot
 from detrt.distillation.teacher import Looks
 from detrt.evaluation.passes import from_stored, to_stored
 
+log = logging.getLogger(__name__)
+
 _NOTES = "distill.json"
 _LOCK = "distill.lock"
+_FRAME_OPTIONS = {"--data", "--frames", "--duration"}
+_FRAME_NOTES = ("shots", "footage", "watched")
 
 
 class Workshop:
@@ -56,8 +61,22 @@ class Workshop:
             shutil.rmtree(self.folder, ignore_errors=True)
 
     def discard(self) -> None:
-        """After an error that the same command would meet again."""
-        self._notes.clear()
+        """After an error that the same command would meet again. Only a camera's frames are kept."""
+        if not self.noted("watched"):
+            self._notes.clear()
+            return
+        self.allow_other_options()
+        log.warning("The camera's frames are kept in %s. To use them again, add --resume.", self.folder)
+
+    def allow_other_options(self) -> None:
+        """The run has come to nothing, so it may be resumed with other options, from its frames."""
+        self.note(has_failed=True)
+
+    def _go_back_to_frames(self, identity: Mapping[str, str]) -> None:
+        for checkpoint in self.folder.glob("*.pth"):
+            checkpoint.unlink()
+        self._notes = {name: self.noted(name) for name in _FRAME_NOTES}
+        self.note(identity=dict(identity))
 
     def _require_resumable(self, resume: bool) -> None:
         is_unfinished = (self.folder / _NOTES).is_file()
@@ -75,7 +94,10 @@ class Workshop:
             saved = self._notes["identity"]
             names = sorted(saved.keys() | identity.keys())
             changed = [name for name in names if saved.get(name) != identity.get(name)]
-        if changed:
+        if changed and self.noted("has_failed") and _FRAME_OPTIONS.isdisjoint(changed):
+            log.info("Starting again from the frames, with another %s.", ", ".join(changed))
+            self._go_back_to_frames(identity)
+        elif changed:
             changes = ", ".join(f"{name} was {saved.get(name, 'not given')}" for name in changed)
             cure = "Repeat its command, or delete it to start again."
             raise DetrtError(f"{self.folder} is from another run: {changes}. {cure}")

@@ -217,16 +217,20 @@ def resampled_counts(images: int, resamples: int, random: np.random.Generator) -
 
 
 def difference(
-    candidate: Scored, reference: Scored, *, weighted: bool = False, resamples: int = RESAMPLES
+    candidate: Scored, reference: Scored, *, weighted: bool = False, resamples: int = RESAMPLES, run: int = 1
 ) -> Difference:
-    """A paired bootstrap: the images are drawn again with replacement, the same ones for both models."""
+    """A paired bootstrap: the images are drawn again with replacement, the same ones for both models.
+
+    Neighbouring frames of a video are alike, so they may be drawn together, a `run` of so many at a time.
+    """
 
     def gain(repeats: Floats) -> Floats:
         return candidate.resampled(repeats, weighted) - reference.resampled(repeats, weighted)
 
     random = np.random.default_rng(0)
     rounds = resamples // _RESAMPLES_AT_ONCE
-    gains = [gain(resampled_counts(reference.images, _RESAMPLES_AT_ONCE, random)) for _ in range(rounds)]
+    run_of = np.arange(reference.images) // run
+    gains = [gain(resampled_counts(run_of[-1] + 1, _RESAMPLES_AT_ONCE, random)[:, run_of]) for _ in range(rounds)]
     (measured,) = gain(np.ones((1, reference.images)))
     return Difference.of(measured, np.concatenate(gains))
 

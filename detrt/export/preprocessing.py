@@ -96,7 +96,8 @@ def _doubts(loaded: "LoadedModel", given: Flags) -> list[Doubt]:
     doubt = partial(_open_doubt, loaded)
     values = _VALUES if given.get("normalise") is None else [{"pixel_range": 255}]
     side = loaded.resize.short_side
-    sides = _SIDES if "short_side" in loaded.open_settings else (side,)
+    is_size_open = "short_side" in loaded.open_settings or "stretch" in loaded.assumed
+    sides = _SIDES if is_size_open else (side,)
     doubts = [
         doubt([{"weights_key": key} for key in loaded.other_models]),
         *map(doubt, _answers(loaded.major_doubts)),

@@ -14,6 +14,7 @@ OWN_ARCHITECTURE_KEY = "detrt_own_architecture"
 STRETCH_KEY = "detrt_stretch"
 TEACHER_KEY = "detrt_teacher"  # this and the next are a student's
 FOOTAGE_KEY = "detrt_footage"
+STUDENT_KEY = "detrt_student"  # only `distill` writes it, where `finetune` passes the footage on
 
 # A size that may be the model's, or only that of a data loader whose frames the model scaled again.
 IMAGE_SIZE_KEY = "detrt_image_size"

@@ -129,12 +129,17 @@ class Choices:
             if scales_stretch and short_side and "stretch" not in self._given:
                 steps = short_side / min(width, height) / scales_stretch
                 width, height = (max(round(side * steps), 1) * scales_stretch for side in (width, height))
-                short_side = long_side = None
+                short_side = None
+                if long_side and abs(long_side - max(width, height)) <= scales_stretch:  # it is in proportion
+                    long_side = None
             sides = min(width, height), max(width, height)
             if short_side not in (None, sides[0]) or long_side not in (None, sides[1]):
+                stretches = f"This model stretches every frame to {width}x{height}"
+                if scales_stretch:
+                    raise DetrtError(f"{stretches}. For another size, give only --short-side, or only --stretch.")
                 raise DetrtError(
-                    f"This model stretches every frame to {width}x{height}, so it takes no --short-side or "
-                    "--long-side. Give another size with --stretch, or add --stretch none."
+                    f"{stretches}, so it takes no --short-side or --long-side. "
+                    "Give another size with --stretch, or add --stretch none."
                 )
             return ResizeRule(rule.style, *sides, (width, height))
         if stretch is None and long_side is None and not self.is_training_known:
@@ -186,6 +191,7 @@ def warn_of_assumptions(source: str, assumed: Mapping[str, str], own_phrases: Ma
         "normalise": "frames normalised {}",
         "channel_order": "{} order",
         "short_side": "a short side of {}",
+        "stretch": "frames stretched to {}",
         **own_phrases,
     }
     named = [phrase.format(assumed[name]) for name, phrase in phrases.items() if name in assumed]

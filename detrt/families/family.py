@@ -44,6 +44,7 @@ class Family:
     title: str  # in messages
     maker: str = ""  # the library whose models it takes, if others make models of the same name
     has_background: bool = False  # whether class 0 is no class
+    has_standard_size: bool = True  # at which a Hub model can run that has no image processor
 
     # How its models are named and recognised.
     landmarks: str  # a pattern for the start of some of its tensors' names, after any wrapper's prefix
@@ -70,7 +71,9 @@ class Family:
         names = "\n".join(tensor_names)
         return next((title for pattern, title in self.relatives.items() if re.search(pattern, names)), None)
 
+    def has_landmarks(self, tensor_names: Iterable[str]) -> bool:
+        return any(re.search(rf"\b(?:{self.landmarks})", name) for name in tensor_names)
+
     def recognises(self, tensor_names: Iterable[str]) -> bool:
         names = list(tensor_names)
-        has_landmarks = any(re.search(rf"\b(?:{self.landmarks})", name) for name in names)
-        return has_landmarks and self.relative_among(names) is None
+        return self.has_landmarks(names) and self.relative_among(names) is None

@@ -39,7 +39,8 @@ def family_of_tensors(tensor_names: Iterable[str], source: str) -> Family:
     for family in FAMILIES:
         if family.recognises(names):
             return family
-    for family in FAMILIES:
+    nearest_first = [family for family in reversed(FAMILIES) if family.has_landmarks(names)]
+    for family in (*nearest_first, *FAMILIES):
         if relative := family.relative_among(names):
             raise unsupported(source, relative)
     raise DetrtError(

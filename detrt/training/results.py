@@ -4,7 +4,11 @@ from collections.abc import Sequence
 from typing import TypedDict
 
 
-class EpochResult(TypedDict):
+class _Marks(TypedDict, total=False):
+    other_validation: bool  # it was measured before the run was resumed with other validation images
+
+
+class EpochResult(_Marks):
     """The model after one epoch. Epoch 0 is before any training, and has no loss.
 
     Example:
@@ -20,4 +24,5 @@ class EpochResult(TypedDict):
 
 def best_epoch(history: Sequence[EpochResult]) -> EpochResult:
     """The one whose weights are kept: of those after some training, the last with the highest AP."""
-    return max(reversed(history[1:]), key=lambda epoch: epoch["ap"])
+    comparable = [epoch for epoch in history[1:] if not epoch.get("other_validation")]
+    return max(reversed(comparable), key=lambda epoch: epoch["ap"])

@@ -11,6 +11,7 @@ import torch
 
 from detrt.core.errors import DetrtError
 from detrt.core.options import flag
+from detrt.datasets.coco import Dataset
 from detrt.training.loop import Loop
 from detrt.training.options import TrainingOptions
 from detrt.training.results import EpochResult
@@ -40,9 +41,10 @@ def _digest(value: object) -> str:
 class PartialCheckpoint:
     """The file beside `output` that holds a loop's state after its latest epoch."""
 
-    def __init__(self, output: Path, loop: Loop) -> None:
+    def __init__(self, output: Path, loop: Loop, validation: Dataset) -> None:
         self.path = partial_of(output)
         self._loop = loop
+        self._validation = _digest(([path.name for path in validation.images.values()], validation.annotations))
 
         # These must be the same for a run to go on. Folders may move.
         rows = [(each.path.name, each.xyxy.tolist(), each.classes.tolist()) for each in loop.examples]
@@ -52,6 +54,7 @@ class PartialCheckpoint:
 
     def write(self, history: list[EpochResult]) -> None:
         training = self._loop.state() | {"identity": self._options | self._digests, "history": history}
+        training["validation"] = self._validation
         save(self.path, self._loop.learner.model, self._loop.configuration, training=training)
 
     def restore(self) -> list[EpochResult]:
@@ -69,6 +72,9 @@ class PartialCheckpoint:
         self._require_same_run(identity)
         self._loop.learner.model.load_state_dict(content["model"])
         self._loop.restore(content["training"])
+        if content["training"].get("validation", self._validation) != self._validation:
+            for epoch in history:
+                epoch["other_validation"] = True
         log.info("Resuming after epoch %d.", len(history) - 1)
         return history
 

@@ -75,7 +75,7 @@ def train(loop: Loop, validation: Dataset, path: Path) -> list[EpochResult]:
     categories = validation.category_ids(loaded.labels)
     if OWN_ARCHITECTURE_KEY in loop.configuration:
         log.warning("The architecture is your own, so export it with: detrt export module:function --weights %s", path)
-    partial = PartialCheckpoint(path, loop)
+    partial = PartialCheckpoint(path, loop, validation)
     history = partial.restore()
     log.info(
         "Training on %d images and validating on %d, at a short side of %d, on the %s%s.",
@@ -99,7 +99,7 @@ def train(loop: Loop, validation: Dataset, path: Path) -> list[EpochResult]:
         log.info("%s AP %.1f, AP50 %.1f (%.0f s)", title, result["ap"], result["ap50"], pace.elapsed)
 
     best = best_epoch(history)
-    if best["ap"] < history[0]["ap"] / 2:
+    if history[0]["ap"] >= 1 and best["ap"] < history[0]["ap"] / 2:
         log.warning("Training has more than halved the AP. Lower --lr, or check the labels.")
     log.info("Keeping epoch %d, of %d steps in all.", best["epoch"], loop.steps_taken)
     loop.weights.load(loop.best)

@@ -9,9 +9,12 @@ import torch
 
 import detrt
 from detrt import DetrtError, distill
+from detrt.api.models.students import require_replaceable
 from detrt.core.manifest import Distilled
 from detrt.distillation import int8, schooling, teacher
+from detrt.distillation.workshop import Workshop
 from detrt.evaluation.latency import PairedTiming
+from detrt.export.saved import FOOTAGE_KEY
 from detrt.families.faster_rcnn import mobilenet
 from detrt.families.loading import load_detector
 from detrt.graph.model import load_model
@@ -41,6 +44,8 @@ def test_the_default_student_learns_a_video_and_exports_with_no_flags(detrt, tin
     assert manifest.distilled == Distilled(tiny_onnx.name, ("yard.mp4",))
     assert manifest.to_dict()["format_version"] == 3
     assert load_detector(tmp_path / "a.pth").manifest(manifest.canvas, 1, 100).distilled == manifest.distilled
+
+    require_replaceable(tmp_path / "a.pth")
 
     detrt("eval", "a.onnx", "--data", labelled, "--json", "true.json")
     assert json.loads((tmp_path / "true.json").read_text())["ap50"] > 70
@@ -100,6 +105,37 @@ def test_a_run_is_stopped_refused_and_resumed_with_no_work_done_twice(
     torch.testing.assert_close(tiny_model.state_dict(), before)
     with detrt.Detector(path, backend="cpu") as detect:
         assert detect.labels == ("background", "square", "triangle")
+
+
+def test_a_class_that_was_asked_for_must_be_learnt_and_other_options_may_follow(
+    tiny_model, tiny_onnx, yard, tmp_path, monkeypatch
+):
+    path = tmp_path / "a.onnx"
+    options = QUICKLY | {"student": tiny_model, "short_side": 64, "frames": 128, "max_drop": 90}
+    monkeypatch.setattr(schooling, "_finds", lambda loop, class_id: loop.learner.loaded.labels[class_id] != "disc")
+    monkeypatch.setattr("detrt.distillation.judging.require_detections", lambda *_: None)  # the clip is short
+    with pytest.raises(DetrtError, match="did not learn to find disc, so nothing was written"):
+        distill(tiny_onnx, yard, path, classes=["square", "disc"], **options)
+    assert list(distill(tiny_onnx, yard, path, classes=["square"], resume=True, **options)["classes"]) == ["square"]
+
+
+def test_a_cameras_frames_outlive_an_error(tmp_path):
+    def fail(resume, conf):
+        workshop = Workshop(tmp_path / "a.onnx")
+        with pytest.raises(DetrtError, match="nothing to learn"), workshop.opened({"--conf": conf}, resume):
+            assert (workshop.noted("looks"), bool(workshop.noted("shots"))) == (None, resume)
+            workshop.note(shots=[[("0.jpg", (8, 8))]], watched=True, looks=[{}, {}])
+            workshop.discard()
+            raise DetrtError("nothing to learn")
+
+    fail(False, "1")
+    fail(True, "0.9")
+
+
+def test_a_students_fine_tuned_checkpoint_is_not_replaced(tmp_path):
+    torch.save({"config": {FOOTAGE_KEY: ["yard.mp4"]}}, tmp_path / "mine.pth")
+    with pytest.raises(DetrtError, match="is no student's"):
+        require_replaceable(tmp_path / "mine.pth")
 
 
 @pytest.mark.parametrize("mirror", [True, False])

@@ -187,6 +187,17 @@ def test_the_best_epoch_is_kept_and_its_weights_are_the_average(tiny_model, few,
     assert not torch.equal(validated[2][name], validated[6][name])
 
 
+def test_epochs_that_had_other_validation_images_are_not_compared(tiny_model, labelled, few, tmp_path, monkeypatch):
+    scores = iter([0, 90])
+    monkeypatch.setattr(run, "Scored", lambda *_: SimpleNamespace(figures={"ap": next(scores), "ap50": 0}))
+    with pytest.raises(StopIteration):
+        finetune(tiny_model, few, tmp_path / "a.pth", val=few, epochs=3)
+    scores = iter([50, 20])
+    other = edited(labelled, tmp_path / "other.json", untidy, images=9)
+    history = finetune(tiny_model, few, tmp_path / "a.pth", val=other, epochs=3, resume=True)
+    assert run.best_epoch(history)["epoch"] == 2
+
+
 def test_a_time_limit_cuts_each_epoch_short(tiny_model, labelled, tmp_path, caplog):
     caplog.set_level("INFO")
     finetune(tiny_model, labelled, tmp_path / "a.pth", labels=shapes.LABELS, epochs=2, time_limit=1e-9, crop=64)

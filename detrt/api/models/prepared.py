@@ -11,8 +11,9 @@ from typing import Any
 from detrt.core.cache import cached
 from detrt.core.canvas import ResizeRule, Size
 from detrt.core.child import in_child
-from detrt.core.errors import EngineError, needs_extra
+from detrt.core.errors import DetrtError, EngineError, needs_extra
 from detrt.core.files import sha256
+from detrt.families.identify import family_of_model_type
 from detrt.families.names import TORCHVISION
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,11 @@ def _hub_facts(name: str) -> dict[str, Any]:
     with needs_extra("export", f"Running {name} by name"):
         from detrt.export import hub
     revision = hub.revision(name)
-    rule = hub.read_configuration(name, refresh=False)["resize_rule"] or hub.STANDARD_RESIZE
+    settings = hub.read_configuration(name, refresh=False)
+    family = family_of_model_type(settings.get("model_type", ""))
+    if not settings["resize_rule"] and family and not family.has_standard_size:
+        raise DetrtError(f"{name} does not say its size of frame. Export it first: detrt export {name} -o FILE")
+    rule = settings["resize_rule"] or hub.STANDARD_RESIZE
     configuration = hub.fetch(name, "config.json", refresh=False)
     assert configuration
     head = configuration.parents[2] / "refs" / "main"  # the file in which the Hub's client keeps the revision

@@ -13,7 +13,7 @@ from detrt.distillation.design import design_for
 from detrt.distillation.lesson import Lesson
 from detrt.evaluation.checks import quietly
 from detrt.export.options import CheckpointOptions
-from detrt.export.saved import FOOTAGE_KEY, OWN_ARCHITECTURE_KEY
+from detrt.export.saved import OWN_ARCHITECTURE_KEY, STUDENT_KEY
 from detrt.families import ModelOptions
 from detrt.families.loading import load_detector
 from detrt.video.sources import read_image
@@ -36,7 +36,7 @@ def require_replaceable(checkpoint: Path) -> None:
     if not checkpoint.exists():
         return
     try:
-        is_a_students = FOOTAGE_KEY in _configuration_in(checkpoint)
+        is_a_students = STUDENT_KEY in _configuration_in(checkpoint)
     except Exception:  # each kind of foreign file raises its own kind
         is_a_students = False
     if not is_a_students:

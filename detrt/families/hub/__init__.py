@@ -9,8 +9,11 @@ FAMILY = Family(
     name="hub",
     title="newer DETR",
     maker="transformers",
-    landmarks=r"model\.(decoder\.layers\.0\.\w+\.sampling_offsets|decoder\.ref_point_head|encoder\.layernorm)\.",
-    relatives={r"segmentation_head\.|mask_head\.": "a newer DETR with a mask head"},
+    landmarks=(
+        r"model\.(decoder\.layers\.0\.\w+\.sampling_offsets|decoder\.ref_point_head|encoder\.layernorm)\."
+        r"|backbone\.0\.encoder\.encoder\.embeddings\."  # transformers saves RF-DETR under its makers' names
+    ),
+    relatives={r"segmentation_(head|bias)|mask_head\.": "a newer DETR with a mask head"},
     model_types=tuple(ARCHITECTURES),
     hub_aliases={
         **{f"dfine-{size}": f"ustc-community/dfine-{size}-coco" for size in _D_FINE_SIZES},
@@ -19,6 +22,7 @@ FAMILY = Family(
         **{f"rf-detr-{size}": f"Roboflow/rf-detr-{size}" for size in ("nano", "small", "medium")},
         "table-transformer": "microsoft/table-transformer-detection",
     },
+    has_standard_size=False,
     levers=("decoder_layers",),
     loader=Lazy(f"{__name__}.loader", "HubLoader"),
     learner=Lazy(f"{__name__}.learner", "HubLearner"),

@@ -33,6 +33,8 @@ def side_multiple(config: Any) -> int:
         return int(backbone.patch_size * backbone.num_windows)
     if config.model_type == "lw_detr":
         return int(backbone.patch_size * math.isqrt(backbone.num_windows))
+    if getattr(config, "encoder_type", None) == "lite":  # DEIMv2's smallest, which halve their one level again
+        return 32
     return max(getattr(config, "feat_strides", [1]))
 
 

@@ -52,7 +52,7 @@ def configuration_from(settings: Mapping[str, Any], source: str) -> Any:
     if settings.get("auto_map"):
         raise DetrtError(
             f"{source} comes with code of its own (auto_map in its config.json), which detrt never runs. "
-            "Load it yourself, and pass the live model to detrt.export_onnx."
+            "If transformers' own class for it will do, remove auto_map."
         )
     model_type = settings["model_type"]
     if model_type not in transformers.CONFIG_MAPPING:
@@ -120,6 +120,6 @@ def processor_from(settings: Mapping[str, Any], config: Any, source: str) -> Any
         raise DetrtError(f"{source} has the image processor {saved_name}, which detrt cannot reproduce. Use {usual}.")
     try:
         with _quietly():
-            return getattr(transformers, name).from_dict(dict(settings))
+            return getattr(transformers, name).from_dict({**settings, "device": None})
     except Exception as error:  # as above
         raise DetrtError(f"transformers cannot use the image processor of {source}: {error}") from error

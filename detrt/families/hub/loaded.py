@@ -66,7 +66,9 @@ class LoadedHubModel(LoadedModel):
         self.processor.do_rescale = self.processor.do_normalize = True
         self.processor.rescale_factor = 1 / 255
         if colours.bgr:
-            swap_red_and_blue(self.model)
+            for layer in self.model.modules():  # DEIMv2 on DINOv3 has two that read the frame
+                if isinstance(layer, nn.Conv2d) and layer.in_channels == 3:
+                    swap_red_and_blue(layer)
 
     def canvas_for(self, frame: Size | None) -> Size:
         return round_canvas(self.padded_size) if self.padded_size else super().canvas_for(frame)

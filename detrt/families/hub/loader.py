@@ -1,18 +1,16 @@
 """Loads one of transformers' detectors, with its image processor."""
 
 import json
-import logging
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import nn
 
-from detrt.core.canvas import ResizeRule
+from detrt.core.canvas import ResizeRule, Size
 from detrt.core.errors import DetrtError
 from detrt.core.options import show
 from detrt.export import hub
@@ -20,12 +18,12 @@ from detrt.export.checkpoints import Checkpoint, State
 from detrt.export.colours import Colours
 from detrt.export.live import call_as_detr, evaluating, note_unchecked_wrapper, plain_copy, refuse_own_steps
 from detrt.export.loaded import LoadedModel
+from detrt.export.saved import LABELS_KEY
 from detrt.families.hub import library, processing
 from detrt.families.hub.architectures import ARCHITECTURES, side_multiple
 from detrt.families.hub.loaded import MODEL_KEY, PROCESSOR_KEY, LoadedHubModel
+from detrt.families.identify import unsupported
 from detrt.families.loader import Loader
-
-log = logging.getLogger(__name__)
 
 _CLASS_HEAD = re.compile(r"(^|\.)(class_embed(\.0)?|class_labels_classifier)\.weight$")
 
@@ -45,18 +43,13 @@ class HubLoader(Loader):
         texts = {MODEL_KEY: files[hub.MODEL_FILE], PROCESSOR_KEY: files.get(hub.PROCESSOR_FILE)}
         return {key: json.dumps(content) for key, content in texts.items() if content}
 
-    def from_pretrained(self, repo: str | Path) -> LoadedModel:
-        """The tensors may have the names of the makers' own code, which transformers converts."""
-        path = hub.weights(repo)
-        if path.suffix != ".safetensors":
-            return super().from_pretrained(repo)
-        try:
-            state = load_file(path)
-        except SafetensorError as error:
-            raise DetrtError(f"{path} is truncated or damaged ({error}). Copy or save it again.") from error
-        loaded = self.from_state(state)
-        log.info("%s is a %s.", self.source, loaded.architecture)
-        return loaded
+    def from_checkpoint(self, checkpoint: Checkpoint) -> LoadedModel:
+        self._refuse_masks(checkpoint.state)
+        return super().from_checkpoint(checkpoint)
+
+    def _refuse_masks(self, state: State) -> None:
+        if relative := self.family.relative_among(state):
+            raise unsupported(self.source, relative)
 
     def from_state(self, state: State) -> LoadedHubModel:
         if MODEL_KEY not in self.choices.saved:
@@ -77,6 +70,7 @@ class HubLoader(Loader):
                 f"The {type(detector).__name__} is none of transformers' models for object detection. "
                 "Load it with AutoModelForObjectDetection."
             )
+        self._refuse_masks(model.state_dict())
         self.choices.learn({MODEL_KEY: detector.config.to_json_string(False), PROCESSOR_KEY: _processor_of(detector)})
         if weights:
             loaded = self.from_checkpoint(weights)
@@ -116,21 +110,24 @@ class HubLoader(Loader):
             processor = library.processor_from(json.loads(saved), config, self.source)
         else:
             processor = library.usual_processor(config)
+        states_colours = bool(saved) and processor.do_rescale
+        processor.do_rescale = True  # if it was off, the data loader divided by 255, or so it is assumed
+
         own_rule = processing.resize_rule(processor, self.source)
         rule = self._resize_rule(own_rule, side_multiple(config), is_stated=bool(saved))
         loaded = LoadedHubModel(model, processor, self._selection(processor, model), rule, self.source)
         loaded.has_fixed_stretch = bool(self.choices.given("stretch"))
-        if rule == own_rule and not rule.stretch:
-            loaded.size_limit = processing.size_limit(processor)
-            loaded.padded_size = processing.padded_size(processor)
+        self._take_padding(loaded, own_rule or rule)
         own = Colours(tuple(self.choices.given("mean", loaded.mean)), tuple(self.choices.given("std", loaded.std)))
-        loaded.take_colours(self.choices.colours(own, stated=bool(saved)))
+        loaded.take_colours(self.choices.colours(own.for_channels(3), stated=states_colours))
         return loaded
 
     def _resize_rule(self, own: ResizeRule | None, multiple: int, is_stated: bool) -> ResizeRule:
-        rule = self.choices.resize(
-            own or hub.STANDARD_RESIZE, certain=bool(own and (is_stated or own.stretch)), scales_stretch=multiple
-        )
+        is_certain = bool(own and (is_stated or own.stretch))
+        if own and LABELS_KEY in self.choices.saved:  # `finetune` saves its own sizes beside the processor
+            own = replace(own, stretch=None)
+            is_certain = False
+        rule = self.choices.resize(own or hub.STANDARD_RESIZE, certain=is_certain, scales_stretch=multiple)
         if not rule.stretch:
             return rule
         if not is_stated and not self.choices.given("stretch") and not self.choices.given("short_side"):
@@ -141,6 +138,27 @@ class HubLoader(Loader):
                 f"{rule.stretch[0]}x{rule.stretch[1]}. Give such a size with --stretch."
             )
         return rule
+
+    def _take_padding(self, loaded: LoadedHubModel, own_rule: ResizeRule) -> None:
+        """The processor's fixed sizes, which grow and shrink with the frames."""
+        rule = loaded.resize
+        limit = processing.size_limit(loaded.processor)
+        padded = processing.padded_size(loaded.processor)
+        if own_rule.stretch and padded not in (None, own_rule.stretch):
+            raise DetrtError(
+                f"The image processor of {self.source} stretches frames and then pads them, which detrt cannot "
+                "reproduce. Remove its pad_size, or give it a max_height and a max_width."
+            )
+        if rule.stretch:
+            return
+        if not padded and not ARCHITECTURES[loaded.model.config.model_type].reads_mask:
+            raise DetrtError(
+                f"{self.source} would take a canvas's padding for a part of the picture, so it needs one size for "
+                "all frames. Give that with --stretch WxH, or give its image processor a pad_size."
+            )
+        scale = max(rule.short_side / own_rule.short_side, rule.long_side / own_rule.long_side)
+        loaded.size_limit = _scaled(limit, scale)
+        loaded.padded_size = _scaled(padded, scale)
 
     def _selection(self, processor: Any, model: Any) -> processing.Selection:
         config = model.config
@@ -154,6 +172,10 @@ class HubLoader(Loader):
                 f"detrt exports a {usual.title} with a {usual.processor}, and the loss that goes with it."
             )
         return selection
+
+
+def _scaled(size: Size | None, scale: float) -> Size | None:
+    return (round(size[0] * scale), round(size[1] * scale)) if size else None
 
 
 def _processor_of(detector: Any) -> str | None:

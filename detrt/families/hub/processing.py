@@ -26,7 +26,7 @@ class Selection:
 
 
 def _size_settings(processor: Any) -> dict[str, Any]:
-    return {"size": dict(processor.size), "do_resize": processor.do_resize}
+    return {"size": dict(processor.size or {}), "do_resize": processor.do_resize}
 
 
 def resize_rule(processor: Any, source: str) -> ResizeRule | None:
@@ -39,6 +39,8 @@ def resize_rule(processor: Any, source: str) -> ResizeRule | None:
             f"The image processor of {source} resizes by the {Resampling(processor.resample).name.lower()} filter, "
             "and detrt has only the bilinear one. To accept the difference, set its resample to 2."
         )
+    if rule.stretch:
+        rule = replace(rule, short_side=min(rule.stretch), long_side=max(rule.stretch))
     return rule if _antialiases(processor) else replace(rule, style="torchvision")
 
 

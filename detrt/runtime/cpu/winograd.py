@@ -16,7 +16,7 @@ from detrt.graph.model import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, attributes
 from detrt.graph.writer import NodeWriter
 
 MIN_CHANNELS = 256
-MIN_PIXELS = 400
+MIN_PIXELS = 1500
 TILES_AT_ONCE = 450  # so that what lies between the steps stays in the cache
 
 

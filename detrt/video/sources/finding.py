@@ -14,7 +14,7 @@ from detrt.core.files import require_file
 from detrt.core.masking import masked
 from detrt.video.capture.passwords import has_secret
 from detrt.video.capture.settings import SourceSettings
-from detrt.video.sources.media import media_among
+from detrt.video.sources.media import media_among, natural_order
 from detrt.video.sources.source import LAST_CAMERA, Source, is_camera_index
 
 if sys.version_info >= (3, 11):
@@ -57,11 +57,6 @@ def _distinct(name: str, taken: dict[str, int]) -> str:
     return free
 
 
-def _natural_order(path: str) -> list[Any]:
-    """2.jpg comes before 10.jpg."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", path))]
-
-
 def _is_glob(text: str) -> bool:
     """A mistyped address with a password is no glob, since the error for a glob quotes it."""
     if not re.search(r"[*?[]", text) or _NOT_A_PATH.match(text):
@@ -77,7 +72,7 @@ def _expand(text: str, settings: SourceSettings, name: str | None = None) -> lis
         pattern = text
     else:
         return [Source.parse(text, settings, name)]
-    paths = sorted(glob.glob(pattern, recursive=True), key=_natural_order)  # noqa: PTH207 (it may be absolute)
+    paths = sorted(glob.glob(pattern, recursive=True), key=natural_order)  # noqa: PTH207 (it may be absolute)
     if paths and text.startswith("/dev/"):
         return [Source.parse(path, settings) for path in paths]
     found = media_among(paths, text)

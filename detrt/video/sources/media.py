@@ -2,10 +2,11 @@
 
 import logging
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from detrt.core.errors import DetrtError
 from detrt.core.files import require_file
@@ -73,9 +74,14 @@ def _some_of(names: list[str]) -> str:
     return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
 
 
+def natural_order(path: str) -> list[Any]:
+    """2.jpg comes before 10.jpg."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", path))]
+
+
 def media_in(folder: Path, wanted: MediaKind | None = None) -> dict[Path, MediaKind]:
     """What lies directly inside `folder` and is not hidden, by name."""
-    found = media_among(map(str, sorted(folder.glob("[!.]*"))), folder, wanted)
+    found = media_among(sorted(map(str, folder.glob("[!.]*")), key=natural_order), folder, wanted)
     if not found:
         raise DetrtError(f"{folder} holds no {wanted or 'images or video'}s. Subfolders are not searched.")
     return {Path(path): kind for path, kind in found.items()}

@@ -7,7 +7,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from detrt import DetrtError, export_onnx
+from detrt import DetrtError, export_onnx, finetune
 from detrt.families.loading import load_detector
 from detrt.graph.model import load_model
 from detrt.runtime.backend import detect_each
@@ -15,6 +15,7 @@ from detrt.runtime.cpu.backend import CpuBackend
 from tests.support import pages, shapes
 from tests.support.hub_models import TRAINED_D_FINE, saved, seeded
 from tests.support.oracles import assert_same_detections, transformers_detections
+from tests.support.preprocessing import search, write_coco
 
 TABLES = "microsoft/table-transformer-detection"
 
@@ -73,9 +74,12 @@ def test_a_checkpoint_takes_its_configuration_from_the_model_that_it_started_fro
         load_detector(tmp_path / "a.pth")
 
 
-def test_the_weights_file_of_a_folder_finds_the_configuration_beside_it():
-    loaded = load_detector(TRAINED_D_FINE / "model.safetensors")
-    assert (list(loaded.labels), loaded.resize.stretch) == (shapes.LABELS[1:], (128, 128))
+@pytest.mark.parametrize("model_type", ["d_fine", "rf_detr", "table-transformer"])
+def test_the_weights_file_of_a_folder_finds_the_configuration_beside_it(model_type, tmp_path):
+    model, processor = seeded(model_type)
+    loaded = load_detector(saved(tmp_path, model, processor) / "model.safetensors")
+    assert (loaded.resize, loaded.assumed) == (load_detector(tmp_path).resize, {})
+    assert_same_weights(loaded, model)
 
 
 def test_half_precision_weights_are_read(d_fine_folder):
@@ -140,6 +144,9 @@ def test_it_gives_no_more_detections_than_its_processor():
         ("preprocessor_config.json", {"resample": 3}, "bicubic filter"),
         ("preprocessor_config.json", {"image_processor_type": "YolosImageProcessor"}, "YolosImageProcessor.*cannot"),
         ("preprocessor_config.json", {"size": {"height": 100, "width": 100}}, "multiples of 16, not 100x100"),
+        ("preprocessor_config.json", {"size": {"shortest_edge": 128, "longest_edge": 999}}, "needs one size"),
+        ("preprocessor_config.json", {"size": None}, "needs one size"),
+        ("preprocessor_config.json", {"do_pad": True, "pad_size": {"height": 160, "width": 160}}, "and then pads"),
     ],
 )
 def test_what_cannot_be_reproduced_is_refused_by_name(d_fine_folder, file, changes, message):
@@ -169,3 +176,54 @@ def test_two_stage_deformable_detr_exports(tmp_path):
     """It clips one tensor twice, which the exporter stumbles over."""
     model, _ = seeded("deformable_detr", two_stage=True, with_box_refine=True, two_stage_num_proposals=30)
     assert export_onnx(model, tmp_path / "a.onnx", short_side=128, size=(128, 128)).checked
+
+
+def test_labelled_images_find_the_size_that_a_folder_lacks(d_fine_folder, tmp_path):
+    (d_fine_folder / "preprocessor_config.json").unlink()
+    data = write_coco(tmp_path, [shapes.scene(seed) for seed in range(10)])
+    edit(d_fine_folder / "config.json", id2label={"0": "kind 1", "1": "kind 2", "2": "kind 3"}, label2id=None)
+    given = {"normalise": "once", "pixel_range": 1, "channel_order": "rgb"}
+    assert search(d_fine_folder, data, **given) == {"stretch": (160, 160)}
+
+
+def test_a_fine_tuned_checkpoint_keeps_the_size_that_it_was_trained_at(tmp_path):
+    data = write_coco(tmp_path, [shapes.scene(seed) for seed in range(4)])
+    folder = saved(tmp_path / "folder", *seeded("conditional_detr", num_labels=7))
+    finetune(folder, data, tmp_path / "new.pth", val=data, epochs=1, short_side=64)
+    loaded = load_detector(tmp_path / "new.pth")
+    assert (loaded.resize.short_side, loaded.resize.long_side, loaded.assumed) == (64, 96, {})
+
+
+def test_the_padded_size_follows_the_short_side(d_fine_folder):
+    sizes = {"size": {"max_height": 128, "max_width": 128}, "pad_size": {"height": 128, "width": 128}}
+    edit(d_fine_folder / "preprocessor_config.json", do_pad=True, **sizes)
+    assert load_detector(d_fine_folder, short_side=96).padded_size == (96, 96)
+
+
+def test_a_processor_that_was_saved_for_tensors_on_a_gpu_is_read(d_fine_folder):
+    edit(d_fine_folder / "preprocessor_config.json", do_rescale=False, device="cuda")
+    loaded = load_detector(d_fine_folder)
+    assert (loaded.std, "pixel_range" in loaded.assumed) == ((1, 1, 1), True)
+
+
+def test_one_mean_serves_every_channel():
+    assert load_detector(TRAINED_D_FINE, mean=[0.1], std=[0.9]).mean == (0.1, 0.1, 0.1)
+
+
+def test_bgr_order_reaches_both_stems_of_deimv2_on_dinov3(tmp_path):
+    vit = {"model_type": "dinov3_vit", "hidden_size": 32, "num_attention_heads": 2, "num_hidden_layers": 3}
+    levels = {"feat_strides": [8, 16, 32], "num_feature_levels": 3, "decoder_n_points": [3] * 3}
+    widths = {"encoder_in_channels": [32] * 3, "decoder_in_channels": [32] * 3, "encode_proj_layers": [2]}
+    folder = saved(tmp_path, *seeded("deimv2", backbone_config=vit | {"out_indices": [1, 2, 3]}, **levels, **widths))
+    frame, size = shapes.scene(0, (128, 128))[0], (128, 128)
+    expected = load_detector(folder).reference(frame[..., ::-1], size, size)
+    found = load_detector(folder, channel_order="bgr").reference(frame, size, size)
+    assert_same_detections([expected], [found], 30, at_least=20)
+
+
+def test_a_mask_head_is_refused_by_name(tmp_path):
+    detector, processor = seeded("rf_detr")
+    model = transformers.RfDetrForInstanceSegmentation(detector.config)
+    for given in model, saved(tmp_path, model, processor):
+        with pytest.raises(DetrtError, match="with a mask head, which detrt does not support"):
+            load_detector(given)
