@@ -184,7 +184,20 @@ def seeded(model_type, sizes=SMALL, **changes):
     model(**processor(cv2.imread(str(SAMPLE_PHOTO))[..., ::-1].copy(), return_tensors="pt"))
     for hook in hooks:
         hook.remove()
+    if sizes is PUBLISHED and model_type in ("conditional_detr", "dab-detr"):
+        _keep_queries_apart(layers)
     return model, processor
+
+
+def _keep_queries_apart(layers):
+    """These queries differ only by position, which twelve random layers would average away."""
+    for name, layer in layers.items():
+        if "decoder" in name and "pos" in name.rpartition(".")[2]:
+            layer.weight *= 4
+        starts_the_queries = "decoder.layers.0" in name and "self_attn" not in name
+        if name.endswith(("o_proj", "out_proj", "output_proj", "fc2")) and not starts_the_queries:
+            layer.weight *= 0.1
+            layer.bias *= 0.1
 
 
 def saved(folder, model, processor):
