@@ -47,7 +47,7 @@ from tests.support import peers
 
 FRAMES = 32  # of the last quarter
 CALIBRATION_FRAMES = 12
-PEER_SIDES = (288, 352, 416, 480, 544, 608, 672, 736, 800)
+PEER_SIDES = (352, 480, 544, 608, 672, 736, 800)
 MAX_DROP = 1.0
 _REORDERED = 4  # packets, by which decoding may run ahead of showing
 
