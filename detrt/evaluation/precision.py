@@ -230,7 +230,8 @@ def difference(
     random = np.random.default_rng(0)
     rounds = resamples // _RESAMPLES_AT_ONCE
     run_of = np.arange(reference.images) // run
-    gains = [gain(resampled_counts(run_of[-1] + 1, _RESAMPLES_AT_ONCE, random)[:, run_of]) for _ in range(rounds)]
+    runs = int(run_of[-1]) + 1
+    gains = [gain(resampled_counts(runs, _RESAMPLES_AT_ONCE, random)[:, run_of]) for _ in range(rounds)]
     (measured,) = gain(np.ones((1, reference.images)))
     return Difference.of(measured, np.concatenate(gains))
 
