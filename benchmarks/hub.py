@@ -26,7 +26,7 @@ from detrt.families.hub.library import without_checks
 from detrt.graph.model import load_model
 from detrt.runtime.cpu.session import usable_cores
 from detrt.video.sources import list_images, read_image
-from tests.support import hub_models, pages, parser_limits
+from tests.support import hub_models, pages, parser_limits, shapes
 from tests.support.half import agreement_in_half, largest_half_values
 from tests.support.oracles import transformers_detections
 from tests.support.plan_costs import cost_of
@@ -97,10 +97,17 @@ def rows(model_type: str, photos: list[Image], folder: Path) -> Iterator[str]:
             pairs = [(transformers_detections(model, processor, frame), detector(frame)) for frame in exact]
     yield f"parity: {compare(pairs, SAME_PIXELS, manifest.max_detections)}"
     yield f"FP16 rounding: {agreement_in_half(path, frames, folder)}"
-    if model_type != "deformable_detr":  # all its tensors at once would take 10 GB
+    if model_type != "deformable_detr":  # all its tensors at once would take too much memory
         yield f"FP16's largest value: {max(largest_half_values(path, frames[:1]).values()):.0f}"
     yield f"TensorRT 10.3's parser: {', '.join(parser_limits.faults(load_model(path)[0])) or 'no objection'}"
     yield f"TensorRT-RTX, FP16: {cost_of(path)}"
+
+
+def trained_rounding(folder: Path) -> str:
+    """LW-DETR gives each rank of proposal its own query. Seeded ones are unrelated, so FP16 needs trained ones."""
+    model, processor = hub_models.train("lw_detr", rate=3e-3, group_detr=1)
+    detrt.export_onnx(hub_models.saved(folder / "saved", model, processor), folder / "model.onnx")
+    return str(agreement_in_half(folder / "model.onnx", [shapes.scene(seed)[0] for seed in range(100)], folder))
 
 
 def main() -> None:
@@ -115,6 +122,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             for row in rows(model_type, photos, Path(folder)):
                 print(" ", row, flush=True)
+            if model_type == "lw_detr":
+                print("  FP16 rounding, small and trained on shapes:", trained_rounding(Path(folder)))
 
 
 if __name__ == "__main__":
