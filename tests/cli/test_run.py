@@ -151,8 +151,8 @@ def test_a_display_that_does_not_exist_is_an_error_and_no_abort(detrt, tiny_onnx
 
 def test_the_window_opens_and_q_closes_it(tiny_onnx, scenes):
     require(shutil.which("xvfb-run") and shutil.which("xdotool"), "needs xvfb-run and xdotool")
-    press = 'id=$(xdotool search --sync --onlyvisible --name "^detrt$" | head -1)'
-    press += "; while kill -0 $! 2>/dev/null; do xdotool windowfocus $id key q; sleep 0.2; done"
+    search = 'xdotool search --onlyvisible --name "^detrt$"'  # each time, as it fails if a window closes meanwhile
+    press = f"while kill -0 $! 2>/dev/null; do {search} windowfocus && xdotool key q; sleep 0.2; done"
     command = [*COMMAND, "run", tiny_onnx, scenes / "0.png", "--show", "--backend", "cpu"]
     script = f'"$@" & {press}; wait $!'
     assert subprocess.run(["xvfb-run", "-a", "timeout", "60", "bash", "-c", script, "-", *command]).returncode == 0

@@ -111,6 +111,6 @@ def test_detr_with_flash_attention_detects_what_the_file_does(detr_onnx):
     photo, fast = read_image(SAMPLE_PHOTO), CpuBackend(detr_onnx)
     frames = [photo, photo[:200].copy(), photo[:, :250].copy()]  # each has other padding, and the last an empty slot
     kinds = [name.split()[0] for name, _ in fast.time_layers(frames[:1])]
-    assert kinds.count("MultiHeadAttention") == 11  # of 12: the decoder's first queries are constants, turned already
+    assert kinds.count("MultiHeadAttention") == 16  # of 18: the decoder's first queries are constants
     expected = detect_each(CpuBackend(detr_onnx, as_is=True), frames)
     oracles.assert_same_detections(expected, detect_each(fast, frames), 100, at_least=30)

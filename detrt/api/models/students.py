@@ -53,7 +53,7 @@ class StudentChoice:
 
     def require_usable(self) -> None:
         """Before any time is spent on frames."""
-        from detrt.families.faster_rcnn.mobilenet import imagenet_state
+        from detrt.families.default_student import imagenet_state
 
         if self._model is None:
             imagenet_state()
@@ -68,7 +68,7 @@ class StudentChoice:
         """The default student is fitted to the lesson. So is the size of another, if it learns from crops."""
         import torch
 
-        from detrt.families.faster_rcnn.student import StudentLearner, is_student, new_student
+        from detrt.families.default_student import StudentLearner, is_student, new_student
 
         frames, boxes = lesson.training_boxes()
         design = design_for(frames, boxes, teacher, self._options.get("short_side"))
