@@ -89,6 +89,12 @@ class FrameFilter:
         self._thumbnails = np.vstack([self._thumbnails, thumbnail.ravel()])
         return True
 
+    def require(self, count: int, at_least: int, cure: str) -> None:
+        """Refuses a `count` of usable frames that is too low."""
+        if count < at_least:
+            needs = f"this needs at least {at_least}"
+            raise DetrtError(f"The data has {count} usable frame(s){self.note}, and {needs}. {cure}")
+
     def usable(self, files: NamedFiles) -> list[Sample]:
         samples = []
         unread = len(files)
@@ -218,10 +224,6 @@ def sampled(
         frame_filter = FrameFilter()
         samples = in_equal_shares([frame_filter.usable(each) for each in files], limit)
         count = sum(map(len, samples))
-        if count < at_least:
-            raise DetrtError(
-                f"The data has {count} usable frame(s){frame_filter.note}, and this needs at least {at_least}. "
-                "Give varied frames like those that the model will see."
-            )
+        frame_filter.require(count, at_least, "Give varied frames like those that the model will see.")
         log.info("Using %d frames%s.", count, frame_filter.note)
         yield samples

@@ -1,9 +1,11 @@
 """Divides the frames between three jobs. Neighbouring frames are alike, so whole stretches of time go together."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from detrt.datasets.sampling import Sample
+
+T = TypeVar("T")
 
 # The job of each stretch. Each source goes through them about once.
 _JOBS = ("ranges", "held_out") * 2 + ("ranges", "sensitivity") + ("ranges", "held_out") * 2
@@ -21,13 +23,22 @@ class Split(NamedTuple):
         return self.ranges + self.sensitivity
 
 
-def split(sources: Sequence[Sequence[Sample]]) -> Split:
-    by_job: dict[str, list[Sample]] = {job: [] for job in _JOBS}
+def in_stretches(
+    sources: Sequence[Sequence[T]], jobs: Sequence[str], first_job: str | None = None
+) -> dict[str, list[T]]:
+    """Cuts each source into stretches, which take the `jobs` in turn. The first may have its own."""
+    by_job: dict[str, list[T]] = {job: [] for job in jobs}
     first_stretch = 0
-    for samples in sources:
-        stretches = min(len(samples), len(_JOBS))
-        for position, sample in enumerate(samples):
-            stretch = first_stretch + position * stretches // len(samples)
-            by_job[_JOBS[stretch % len(_JOBS)]].append(sample)
+    for frames in sources:
+        stretches = min(len(frames), len(jobs))
+        for position, frame in enumerate(frames):
+            stretch = first_stretch + position * stretches // len(frames)
+            job = first_job if first_job and stretch == 0 else jobs[stretch % len(jobs)]
+            by_job[job].append(frame)
         first_stretch += stretches
+    return by_job
+
+
+def split(sources: Sequence[Sequence[Sample]]) -> Split:
+    by_job = in_stretches(sources, _JOBS)
     return Split(**by_job)

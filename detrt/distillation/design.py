@@ -78,7 +78,9 @@ def design_for(frames: Sequence[Size], boxes: Sequence[Boxes], teacher: ResizeRu
     greatest = max(1.2 * greatest, 2 * least)
     sizes = np.geomspace(max(least, 4), max(greatest, 8), 2 * (len(strides) + 1)).round(1).reshape(-1, 2)
 
-    flat, usual, tall = np.percentile(sides[:, 1] / sides[:, 0], [10, 50, 90]).tolist()
+    # Three shapes: the objects' usual one, a flatter one and a taller one.
+    height_over_width = sides[:, 1] / sides[:, 0]
+    flat, usual, tall = np.percentile(height_over_width, [10, 50, 90]).tolist()
     ratios = np.clip([min(flat, usual / 1.3), usual, max(tall, usual * 1.3)], 0.1, 10).round(2)
     return Design(rule, strides, tuple(map(tuple, sizes.tolist())), tuple(ratios.tolist()))
 

@@ -148,10 +148,6 @@ class Footage:
         distinct = FrameFilter()
         drawn = in_equal_shares([_varied(images, share, paths, distinct) for images in sources], self._limit)
         total = sum(map(len, drawn))
-        if total < MIN_FRAMES:
-            raise DetrtError(
-                f"The data has {total} usable frame(s){distinct.note}, and this needs at least {MIN_FRAMES}. "
-                "Give footage in which the objects come and go."
-            )
+        distinct.require(total, MIN_FRAMES, "Give footage in which the objects come and go.")
         log.info("Drew %d frames%s.", total, distinct.note)
         return drawn

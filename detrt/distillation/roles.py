@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
+from detrt.datasets.split import in_stretches
 from detrt.distillation.footage import Shot
 
 T = TypeVar("T")
@@ -40,12 +41,5 @@ class Roles(NamedTuple):
 
 def assign_roles(sources: Sequence[Sequence[Shot]]) -> Roles:
     """The leading gap parts a source from the held-out end of the one before, which may be the same camera's."""
-    by_job: dict[str, list[Shot]] = {job: [] for job in _JOBS}
-    first_stretch = 0
-    for shots in sources:
-        stretches = min(len(shots), len(_JOBS))
-        for position, shot in enumerate(shots):
-            stretch = first_stretch + position * stretches // len(shots)
-            by_job[_JOBS[stretch % len(_JOBS)] if stretch else "T"].append(shot)
-        first_stretch += stretches
+    by_job = in_stretches(sources, _JOBS, first_job="T")
     return Roles(by_job["T"], by_job["V"], by_job["H"])

@@ -94,7 +94,7 @@ class LoadedHubModel(LoadedModel):
             return Framing(self.resize.stretch, is_masked=False, boxes_span_padding=True)
         width, height = (-(-side // self.side_multiple) * self.side_multiple for side in self.padded_size or canvas)
         reads_mask = ARCHITECTURES[self.model.config.model_type].reads_mask
-        return Framing((width, height), reads_mask, boxes_span_padding=bool(self.padded_size) or not reads_mask)
+        return Framing((width, height), reads_mask, boxes_span_padding=bool(self.padded_size))
 
     def fixed_shape(self, canvas: Size, ops: Operators) -> nn.Module:
         model = FixedHubModel(self.model, Normalize(self.mean, self.std), self.framing(canvas), self.selection)
@@ -148,7 +148,9 @@ class LoadedHubModel(LoadedModel):
         mask = torch.zeros_like(pixels[:, 0], dtype=torch.long)
         mask[:, : size[1], : size[0]] = 1
         outputs = self.model(pixel_values=pixels, pixel_mask=mask, return_dict=True)
-        width, height = framing.size if framing.boxes_span_padding else size
-        boxes, scores, classes = processing.post_processed(self.processor, outputs, (width, height), self.selection)
-        kept = slice(None) if self.nms_iou is None else batched_nms(boxes, scores, classes, self.nms_iou)
-        return Prediction(boxes[kept], scores[kept], classes[kept])
+        span = framing.size if framing.boxes_span_padding else size
+        found = processing.post_processed(self.processor, outputs, span, self.selection)
+        if self.nms_iou is None:
+            return found
+        kept = batched_nms(found.xyxy, found.scores, found.classes, self.nms_iou)
+        return Prediction(found.xyxy[kept], found.scores[kept], found.classes[kept])

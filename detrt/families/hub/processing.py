@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 from PIL.Image import Resampling
-from torch import Tensor
 
 from detrt.core.canvas import ResizeRule, Size
 from detrt.core.errors import DetrtError
 from detrt.export import hub
 from detrt.export.colours import Colours
+from detrt.export.loaded import Prediction
 
 _PROBE_SIDE = 8
 
@@ -83,8 +83,8 @@ def selection(processor: Any, queries: int, slots: int) -> Selection:
     return Selection(softmax=not is_sigmoid, detections=len(found["scores"]))
 
 
-def post_processed(processor: Any, outputs: Any, size: Size, chosen: Selection) -> tuple[Tensor, Tensor, Tensor]:
+def post_processed(processor: Any, outputs: Any, size: Size, chosen: Selection) -> Prediction:
     """One frame's best boxes, in pixels of `size`, with their scores and classes."""
     (found,) = processor.post_process_object_detection(outputs, threshold=-1.0, target_sizes=[size[::-1]])
     best = found["scores"].argsort(descending=True, stable=True)[: chosen.detections]
-    return found["boxes"][best], found["scores"][best], found["labels"][best]
+    return Prediction(found["boxes"][best], found["scores"][best], found["labels"][best])
